@@ -1,0 +1,96 @@
+"""A matrix of numbers from a CSV file, as people save them."""
+
+import csv
+import re
+from array import array
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+
+import numpy as np
+
+from fewbits.data.text import lines
+from fewbits.errors import InputError
+
+SEPARATORS = ";\t|, "
+PROBED_LINES = 50
+NUMBER = re.compile(r"\s*[-+−]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf|infinity)\s*", re.IGNORECASE)
+MAYBE_THOUSANDS = re.compile(r"\s*[-+−]?[1-9]\d{0,2},\d{3}\s*")
+Line = tuple[int, list[str]]
+
+
+def _split(texts: Iterable[str], separator: str) -> Iterator[Line]:
+    reader = csv.reader((text.strip(" ") for text in texts), delimiter=separator, skipinitialspace=True)
+    for cells in reader:
+        if "".join(cells).strip():
+            yield reader.line_num, cells
+
+
+def _numbers(cells: list[str]) -> int:
+    return sum(bool(NUMBER.fullmatch(cell)) for cell in cells)
+
+
+def _separator(head: list[str]) -> str:
+    """The one that gives the most lines of several numbers. A comma loses a tie, since it may be a decimal mark."""
+
+    def merit(separator: str) -> tuple[int, int]:
+        counts = [(_numbers(cells), sum(map(bool, cells))) for _, cells in _split(head, separator)]
+        return sum(n > 1 and n == filled for n, filled in counts), sum(n > 1 for n, _ in counts)
+
+    return max(SEPARATORS, key=merit)
+
+
+def _body(path: Path, found: Iterator[Line]) -> tuple[list[Line], list[str]]:
+    """The first rows of numbers, and the line above them. A row with a word in it is kept, to be reported."""
+    head = list(islice(found, PROBED_LINES))
+    rows = [[cell.strip() for cell in cells if cell.strip()] for _, cells in head]
+    start = next((i for i, row in enumerate(rows) if _numbers(row) == len(row)), len(rows))
+    while start and 2 * _numbers(row := rows[start - 1]) >= len(row) and not row[0].startswith("#"):
+        if start < len(rows) and len(row) != len(rows[start]):
+            break
+        start -= 1
+    if start < len(rows) and len(rows[start]) > 1 and rows[start] == list(map(str, range(len(rows[start])))):
+        # pandas names columns 0, 1, 2...
+        start += not head[start][1][0] or any("." in cell for row in rows[start + 1 :] for cell in row)
+    if start == len(rows):
+        raise InputError(f"{path} has no rows of numbers.")
+    return head[start:], head[start - 1][1] if start else []
+
+
+def _read(path: Path) -> np.ndarray:
+    text = lines(path, errors="replace")  # digits are the same in every 8-bit encoding
+    separator = _separator(list(islice(filter(str.strip, lines(path, errors="replace")), PROBED_LINES)))
+    found = _split(text, separator)
+    head, header = _body(path, found)
+    width = len(head[0][1])
+    labelled = len(header) == width > 1 and not header[0].strip()
+    columns = [c for c in range(labelled, width) if any("".join(cells[c : c + 1]).strip() for _, cells in head)]
+    columns = sorted({*columns, *(c for c in range(width) if len(header) == width and header[c].strip())})
+    spare = sorted(set(range(labelled, width)) - set(columns))
+    values, with_point, with_comma, surely_decimal = array("d"), None, None, False
+    for number, cells in chain(head, found):
+        if len(cells) != width or any(cells[c].strip() for c in spare):
+            raise InputError(f"{path}, line {number}, does not have the {len(columns)} columns of line {head[0][0]}.")
+        cells = cells if len(columns) == width else [cells[c] for c in columns]
+        joined = "".join(cells)
+        with_point = with_point or ("." in joined and number)
+        if "," in joined or "−" in joined:
+            with_comma = with_comma or ("," in joined and number)
+            surely_decimal = surely_decimal or any("," in c and not MAYBE_THOUSANDS.fullmatch(c) for c in cells)
+            cells = [cell.replace(",", ".").replace("−", "-") if NUMBER.fullmatch(cell) else cell for cell in cells]
+        try:
+            values.extend(map(float, cells))
+        except ValueError:
+            column, cell = next((c, cell) for c, cell in zip(columns, cells) if not NUMBER.fullmatch(cell))
+            raise InputError(f"{path}, line {number}, column {column + 1}: {cell[:40]!r} is not a number.") from None
+    if with_comma and (with_point or not surely_decimal):
+        raise InputError(f"{path}, line {with_comma}: a comma could mark decimals or thousands. Save plain numbers.")
+    return np.frombuffer(values).reshape(-1, len(columns))
+
+
+def read_numbers(path: Path) -> np.ndarray:
+    """Titles, a header, empty rows and columns, and the unnamed row labels that pandas and R write are left out."""
+    try:
+        return _read(path)
+    except csv.Error as error:
+        raise InputError(f"{path} is not a CSV file ({error}).") from error

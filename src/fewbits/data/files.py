@@ -1,0 +1,77 @@
+"""Arrays in files."""
+
+import zipfile
+import zlib
+from pathlib import Path
+from tokenize import TokenError
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fewbits.data.delimited import read_numbers
+from fewbits.data.rows import Rows, block_rows, checked_rows
+from fewbits.errors import InputError, first_line
+from fewbits.memory import require_memory
+from fewbits.storage import replacing, require_space
+from fewbits.threads import blocks
+
+CODE_SUFFIXES = (".npz", ".npy", ".csv")
+
+
+def _member(path: Path, archive: Any, key: str | None) -> np.ndarray:
+    if key is None and len(archive.files) == 1:
+        key = archive.files[0]
+    if key not in archive.files:
+        raise InputError(f"{path} holds the arrays {', '.join(archive.files)}. Choose one with --key.")
+    require_memory(
+        max(i.file_size for i in archive.zip.infolist() if i.filename in (key, f"{key}.npy")), f"{path}'s values"
+    )
+    return archive[key]
+
+
+def read_array(path: Path, key: str | None = None) -> np.ndarray:
+    """A .npy file (memory-mapped), an array of a .npz file, or delimited text."""
+    if not path.is_file():
+        raise InputError(f"{path}: no such file.")
+    if path.suffix.lower() not in (".npy", ".npz"):
+        return read_numbers(path)
+    try:
+        loaded = np.load(path, mmap_mode="r", allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            return loaded
+        with loaded:
+            return _member(path, loaded, key)
+    except InputError:
+        raise
+    except (ValueError, EOFError, SyntaxError, TokenError, zipfile.BadZipFile, zlib.error) as error:
+        reason = "it holds Python objects, which are never loaded" if "pickle" in str(error) else first_line(error)
+        raise InputError(f"{path} is damaged, or is not an array of numbers ({reason}).") from error
+
+
+def read_rows(path: Path, key: str | None = None) -> Rows:
+    return checked_rows(read_array(path, key), str(path))
+
+
+def write_codes(path: Path, codes: sparse.csr_array) -> None:
+    """.npz for scipy.sparse.load_npz, .npy for a dense array, or .csv with a line for each entry."""
+    suffix = path.suffix.lower()
+    if suffix == ".npy":
+        size = codes.shape[0] * codes.shape[1] * codes.dtype.itemsize
+        require_space(path.parent, size, "dense codes", "Write .npz, which keeps them sparse.")
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        if suffix == ".npz":
+            sparse.save_npz(file, codes, compressed=False)
+        elif suffix == ".npy":
+            np.lib.format.write_array_header_1_0(
+                file, {"descr": codes.dtype.str, "fortran_order": False, "shape": codes.shape}
+            )
+            for part in blocks(codes.shape[0], block_rows(codes)):
+                file.write(codes[part].toarray().data)
+        else:
+            file.write(b"row,atom,value\n")
+            digits = 9 if codes.dtype == np.float32 else 17
+            for part in blocks(codes.shape[0], 4096):
+                entries = codes[part].tocoo()
+                triples = zip((entries.row + part.start).tolist(), entries.col.tolist(), entries.data.tolist())
+                file.write("".join(f"{row},{atom},{value:.{digits}g}\n" for row, atom, value in triples).encode())

@@ -1,0 +1,69 @@
+"""One yardstick for every dictionary."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fewbits.data.rows import Rows, block_rows, sample_rows
+from fewbits.threads import blocks
+
+OUTLIER_DISTANCE = 4  # times the usual distance from the median row
+SAMPLE_ROWS = 8192
+Reconstruct = Callable[[np.ndarray], tuple[Any, np.ndarray]]  # rows to their codes and their reconstruction
+
+
+def ordinary_test(sample: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """A function that says which rows are not far out. Outliers are at most a twentieth of the sample."""
+    centre = np.median(sample[:: max(1, len(sample) // 1024)], axis=0).astype(np.float64)
+
+    def distances(rows: np.ndarray) -> np.ndarray:
+        offsets = rows - centre
+        return np.sqrt(np.einsum("ij,ij->i", offsets, offsets))
+
+    median, high = np.quantile(distances(sample), [0.5, 0.95], method="higher")
+    limit = max(OUTLIER_DISTANCE * median, high) or np.inf
+    return lambda rows: distances(rows) <= limit
+
+
+def ordinary_rows(sample: np.ndarray) -> np.ndarray:
+    return ordinary_test(sample)(sample)
+
+
+class _Variance:
+    """Squared error, and squared distance from the mean, summed a block at a time."""
+
+    def __init__(self) -> None:
+        self.n, self.error, self.spread = 0, 0.0, 0.0
+        self.mean: Any = 0.0
+
+    def add(self, rows: np.ndarray, errors: np.ndarray) -> None:
+        if len(rows):
+            mean, total = rows.mean(axis=0), self.n + len(rows)
+            self.spread += np.sum((rows - mean) ** 2) + np.sum((mean - self.mean) ** 2) * self.n * len(rows) / total
+            self.mean += (mean - self.mean) * len(rows) / total
+            self.n, self.error = total, self.error + errors.sum()
+
+    def unexplained(self) -> float:
+        return float(self.error / self.spread) if self.spread else float(self.error > 0)
+
+
+def measure(reconstruct: Reconstruct, rows: Rows) -> dict[str, float]:
+    """The fraction of variance unexplained, with and without outliers, and how the codes are used."""
+    is_ordinary = ordinary_test(sample_rows(rows, SAMPLE_ROWS, np.random.default_rng(0)))
+    everything, ordinary, uses = _Variance(), _Variance(), 0
+    for part in blocks(len(rows), block_rows(rows)):
+        block = rows[part]
+        codes, rebuilt = reconstruct(block)
+        block = block.astype(np.float64)
+        errors, kept = np.sum((rebuilt - block) ** 2, axis=1), is_ordinary(block)
+        everything.add(block, errors)
+        ordinary.add(block[kept], errors[kept])
+        uses += (codes != 0).sum(axis=0)
+    return {
+        "fvu": everything.unexplained(),
+        "fvu_without_outliers": ordinary.unexplained(),
+        "outlier_fraction": 1 - ordinary.n / everything.n,
+        "l0": float(np.sum(uses) / len(rows)),
+        "dead_fraction": float(np.mean(uses == 0)),
+    }

@@ -1,0 +1,86 @@
+"""What every model shares: scikit-learn's conventions, and one file."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from fewbits.data.rows import Rows, checked_rows
+from fewbits.errors import InputError, first_line
+from fewbits.storage import Location, save_arrays
+
+
+def _is_fitted_name(name: str) -> bool:
+    return name.endswith("_") and not name.startswith("_")
+
+
+class Model(BaseEstimator):
+    """A fitted model is its options and the attributes whose names end in an underscore."""
+
+    random_state: Any
+    history_: list[dict[str, float]]
+    trained_on_: dict[str, Any]
+
+    def _seed(self) -> int:
+        if isinstance(self.random_state, np.random.Generator):
+            return int(self.random_state.integers(2**31))
+        try:
+            return int(check_random_state(self.random_state).randint(2**31))
+        except ValueError as error:
+            raise InputError(f"random_state: {first_line(error)}.") from error
+
+    def _rows(self, X: Any, reset: bool = False) -> Rows:
+        if not reset:
+            check_is_fitted(self)
+        rows = checked_rows(X)
+        try:
+            validate_data(self, X if hasattr(X, "columns") else rows, reset=reset, skip_check_array=True)
+        except ValueError as error:
+            raise InputError(str(error)) from error
+        return rows
+
+    def stored_options(self) -> dict[str, Any]:
+        options = self.get_params(deep=False)
+        if isinstance(self.random_state, np.random.RandomState | np.random.Generator):
+            options["random_state"] = None
+        return options
+
+    def save(self, path: Location) -> None:
+        """Write one .safetensors file, which `fewbits.load` opens. A failed write leaves an older file as it was."""
+        check_is_fitted(self)
+        fitted = {name: value for name, value in vars(self).items() if _is_fitted_name(name)}
+        facts: dict[str, Any] = {"class": type(self).__name__, "options": {}, "fitted": {}}
+        arrays = {}
+        for group, values in ("options", self.stored_options()), ("fitted", fitted):
+            for name, value in values.items():
+                if isinstance(value, np.ndarray) and value.dtype != object:
+                    arrays[name] = value
+                else:
+                    facts[group][name] = value
+        save_arrays(path, facts, arrays)
+
+    @classmethod
+    def restore(cls, path: Location, facts: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
+        """The model that `save` wrote, from the contents of `path`."""
+        try:
+            stored = facts["options"] | facts["fitted"] | arrays
+            model = cls(**{name: value for name, value in stored.items() if not name.endswith("_")})
+            for name in filter(_is_fitted_name, stored):
+                setattr(model, name, stored[name])
+            if hasattr(model, "feature_names_in_"):
+                model.feature_names_in_ = np.array(model.feature_names_in_, object)
+            model._check_restored()
+        except (KeyError, TypeError, AttributeError, ValueError) as error:
+            raise InputError(f"{path} does not hold a whole {cls.__name__} ({first_line(error)}).") from error
+        return model
+
+    def _check_restored(self) -> None:
+        """Raise unless the attributes fit together. Kernels do not check their bounds."""
+        raise NotImplementedError
+
+    def _require_shapes(self, **shapes: tuple[int, ...]) -> None:
+        for name, shape in shapes.items():
+            if getattr(self, name).shape != shape or not np.isfinite(getattr(self, name)).all():
+                raise InputError(f"{name} is not a finite array of shape {shape}")

@@ -1,0 +1,204 @@
+"""One optimiser step of any kind of autoencoder, on any device.
+
+The loss is the sum over rows of w·(½‖x − x̂‖² + alpha·‖z‖₁), on centred and scaled rows. w is 1 unless a row is huge.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from fewbits.dictionary.metrics import ordinary_rows
+from fewbits.kernels.adam import BETA1, BETA2, EPSILON
+from fewbits.sae import seeding
+from fewbits.sae.kinds import TopK
+from fewbits.sae.primitives import Array, Codes, primitives_for
+from fewbits.training.loop import State
+
+RATE = 0.15  # over the square root of the dimension, which is the size of a unit atom's entries
+WARM_UP, DECAY = 0.02, 0.8  # shares of the run
+OPEN_ENDED_RATE, OPEN_ENDED_WARM_UP = 0.4, 20  # with no decay to come, a lower rate settles closer
+DEAD_AFTER = 200  # times the usual wait between two firings of a feature
+LAST_REVIVAL = 0.8  # share of the run
+REVIVAL_STEPS = 4
+BIAS_RATE = 8  # times the weights' rate: a bias is of the size of a code, not of an atom's entry
+HUGE_ROW = 4  # times the usual length; longer rows weigh as if they were this long
+CALIBRATION_ROWS = 2048
+ON_DEVICE = (
+    *("encoder", "decoder", "moments", "steps", "silence"),
+    *("encoder_bias", "encoder_bias_moments", "decoder_bias", "decoder_bias_moments"),
+)
+
+
+def centre_and_scale(sample: np.ndarray) -> tuple[np.ndarray, float]:
+    """(sample - centre) / scale has mean 0 and mean square 1 over all rows but the few huge ones."""
+    ordinary = sample[ordinary_rows(sample)]
+    centre = ordinary.mean(axis=0, dtype=np.float64)
+    return centre, float(np.sqrt(np.mean((ordinary - centre) ** 2))) or 1.0
+
+
+def _weights(encoder: np.ndarray, atoms: np.ndarray) -> State:
+    encoder_bias, decoder_bias = (np.zeros(size, np.float32) for size in atoms.shape)
+    return {"encoder": encoder, "decoder": atoms, "encoder_bias": encoder_bias, "decoder_bias": decoder_bias}
+
+
+def random_weights(sample: np.ndarray, n_features: int, seed: int) -> State:
+    centre, scale = centre_and_scale(sample)
+    atoms = seeding.unit_rows(np.random.default_rng(seed).standard_normal((n_features, len(centre)), np.float32))
+    return _weights(atoms.copy(), atoms) | {"centre": centre, "scale": np.asarray(scale)}
+
+
+def first_state(sample: np.ndarray, n_features: int, seed: int, weights: State | None = None) -> State:
+    """The state before any step. `weights` replaces the seeded ones, and the centre and scale."""
+    centre, scale = (weights["centre"], weights["scale"]) if weights else centre_and_scale(sample)
+    x = ((sample - centre) / scale).astype(np.float32)
+    dim = x.shape[1]
+    precision = seeding.precision(x)
+    if weights is None:
+        atoms = seeding.spread_atoms(x, precision, n_features, np.random.default_rng(seed))
+        weights = _weights(seeding.duals(atoms, precision), atoms)
+    return {
+        "centre": np.asarray(centre),
+        "scale": np.asarray(scale),
+        "precision": precision,
+        "spread": np.sqrt(np.mean(seeding.unit_rows(x) ** 2, axis=0) * dim + 0.1),
+        "moments": np.zeros((n_features, 4, dim), np.float32),
+        "encoder_bias_moments": np.zeros((2, n_features), np.float32),
+        "decoder_bias_moments": np.zeros((2, dim), np.float32),
+        "steps": np.zeros(n_features, np.float32),
+        "silence": np.zeros(n_features, np.float32),
+        "step": np.asarray(0),
+        "seed": np.asarray(seed),
+        "alpha": np.asarray(1.0),
+        "excess": np.asarray(0.0),
+        **weights,
+    }
+
+
+def _schedule(step: int, done: float | None) -> float:
+    if done is None:
+        return OPEN_ENDED_RATE * min(1, step / OPEN_ENDED_WARM_UP)
+    return min(1, max(done / WARM_UP, 0.1), (1 - done) / DECAY)
+
+
+def _corrected(steps: Any) -> Any:
+    """Adam's correction for moments that started at zero."""
+    return (1 - BETA2**steps) ** 0.5 / (1 - BETA1**steps)
+
+
+def _adam(weight: Array, gradient: Array, moments: Array, rate: Any, moving: Any = 1.0) -> None:
+    moments[0] += (gradient - moments[0]) * (moving * (1 - BETA1))
+    moments[1] += (gradient * gradient - moments[1]) * (moving * (1 - BETA2))
+    weight -= rate * moments[0] / (moments[1] ** 0.5 + EPSILON)
+
+
+class Trainer:
+    def __init__(self, kind: TopK, state: State, device: str, learning_rate: float | None = None) -> None:
+        self.kind = kind
+        self.n_features, self.dim = state["encoder"].shape
+        worth_a_shortlist = self.dim >= 64 and self.n_features >= max(512, 16 * kind.k)
+        self.ops = primitives_for(device, state["spread"] if worth_a_shortlist else None)
+        self.held: dict[str, Any] = {k: self.ops.put(v) if k in ON_DEVICE else v for k, v in state.items()}
+        if kind.alpha is not None:
+            self.held["alpha"] = np.asarray(kind.alpha / state["scale"])
+        self.rate = learning_rate or RATE / max(self.dim, 64) ** 0.5
+
+    def state(self, names: tuple[str, ...] | None = None) -> State:
+        chosen = {name: self.held[name] for name in names or self.held}
+        return {k: self.ops.get(v) if k in ON_DEVICE else np.asarray(v) for k, v in chosen.items()}
+
+    def normalised(self, batch: np.ndarray) -> Array:
+        precision = np.result_type(batch.dtype, np.float32)
+        x = np.subtract(batch, self.held["centre"].astype(precision), dtype=precision, order="C")
+        x *= 1 / float(self.held["scale"])
+        return self.ops.put(x.astype(np.float32, copy=False))
+
+    def _encode(self, x: Array) -> Codes:
+        return self.kind.encode(self.ops, x, self.held["encoder"], self.held["encoder_bias"])
+
+    def calibrate_sparsity(self, sample: np.ndarray) -> None:
+        bias = self.held["encoder_bias"]
+        bias += self.kind.bias_shift(self.ops, self.normalised(sample), self.held["encoder"], bias)
+
+    def calibrate(self, sample: np.ndarray) -> None:
+        """Set a new encoder's sparsity, and its gain by least squares: overlapping atoms would overshoot many times."""
+        self.calibrate_sparsity(sample)
+        x = self.normalised(sample)
+        rebuilt = x * 0
+        self.ops.decode(self._encode(x), self.held["decoder"], rebuilt)
+        weights = self._row_weights(_squares(x))[:, None]
+        gain = float((weights * rebuilt * x).sum()) / (float((weights * rebuilt * rebuilt).sum()) + 1e-30)
+        if gain > 0:
+            self.held["encoder"] *= gain
+            self.held["encoder_bias"] *= gain
+
+    def _row_weights(self, squares: Array) -> Array:
+        return 1 / (squares / (HUGE_ROW**2 * self.dim)).clip(min=1)
+
+    def step(self, batch: np.ndarray, done: float | None = None) -> dict[str, Any]:
+        """`done` is None when the run has no known end."""
+        held, ops = self.held, self.ops
+        held["step"] = held["step"] + 1
+        step = int(held["step"])
+        x = self.normalised(batch)
+        squares = _squares(x)
+        weights = self._row_weights(squares)
+        codes = self._encode(x)
+        error = held["decoder_bias"] - x
+        ops.decode(codes, held["decoder"], error)
+        losses = _squares(error) * weights
+        error *= weights[:, None]
+        gradient = ops.value_gradient(codes, held["decoder"], error)
+        gradient += self.kind.penalty_gradient(ops, codes, weights, held)
+
+        counts = ops.per_feature(codes, codes.values > 0, self.n_features)
+        fired = counts.clip(max=1)
+        held["steps"] += fired
+        held["silence"] = (held["silence"] + len(x)) * (1 - fired)
+        rate = self.rate * _schedule(step, done)
+        rates = rate * _corrected(held["steps"].clip(min=1)) * fired
+        ops.update(codes, gradient, x, error, held["encoder"], held["decoder"], held["moments"], rates)
+        to_bias = ops.per_feature(codes, gradient, self.n_features)
+        _adam(held["encoder_bias"], to_bias, held["encoder_bias_moments"], rates * BIAS_RATE, fired)
+        _adam(held["decoder_bias"], error.sum(0), held["decoder_bias_moments"], rate * _corrected(step))
+        l0 = counts.sum() / len(x)
+        self.kind.steer(l0, held)
+
+        wait = self.n_features / self.kind.k
+        # A short run cannot wait long, and a feature revived near the end has no time to learn.
+        window = DEAD_AFTER * wait if not done else np.clip(step * len(x) / done / 8, 20 * wait, DEAD_AFTER * wait)
+        dead = held["silence"] > float(window)
+        if step % REVIVAL_STEPS == 0 and (done or 0) < LAST_REVIVAL:
+            self.revive(np.flatnonzero(ops.get(dead)), error, losses)
+        return {
+            "fvu": losses.sum() / ((squares * weights).sum() + 1e-30),
+            "l0": l0,
+            "dead_fraction": dead.sum() / self.n_features,
+        }
+
+    def revive(self, dead: np.ndarray, error: Array, losses: Array) -> None:
+        """Point dead features at what badly rebuilt rows lack."""
+        held, ops = self.held, self.ops
+        if not len(dead):
+            return
+        losses = ops.get(losses).astype(np.float64)
+        generator = np.random.default_rng([int(held["seed"]), int(held["step"])])
+        drawn = np.argsort(generator.exponential(size=len(losses)) / (losses + 1e-30))  # in proportion to the loss
+        rows = drawn[: min(len(dead), -(-len(losses) // 4))]
+        rows = rows[losses[rows] > 1e-6 * self.dim]
+        if not len(rows):
+            return
+        chosen, dead = ops.put(rows), ops.put(generator.permutation(dead)[: len(rows)])
+        atoms = seeding.unit_rows(-ops.get(error[chosen]))
+        readers = seeding.unit_rows(seeding.duals(atoms, held["precision"]))
+        live = ops.put(generator.integers(self.n_features, size=256))
+        usual = float(np.median(np.linalg.norm(ops.get(held["encoder"][live]), axis=1)))
+        held["decoder"][dead] = ops.put(atoms)
+        held["encoder"][dead] = ops.put(readers * np.float32(usual))
+        held["encoder_bias"][dead] = float(np.median(ops.get(held["encoder_bias"])))
+        for name in "moments", "steps", "silence":
+            held[name][dead] = 0
+        held["encoder_bias_moments"][:, dead] = 0
+
+
+def _squares(rows: Array) -> Array:
+    return (rows[:, None, :] @ rows[:, :, None])[:, 0, 0]

@@ -1,0 +1,111 @@
+"""The one loop that trains by gradient: batches, the budget, history, progress and checkpoints."""
+
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+import numpy as np
+
+from fewbits.data.rows import Rows
+from fewbits.errors import InputError
+from fewbits.progress import progress
+from fewbits.storage import Location, load_arrays, save_arrays
+from fewbits.threads import serial_blas
+
+CHECKPOINT_SECONDS = 10.0
+CHECKPOINT_SHARE = 0.03  # of the training time, at most
+LONGEST_SHUFFLE = 2**22
+State = dict[str, np.ndarray]
+
+
+class Learner(Protocol):
+    def step(self, batch: np.ndarray, done: float) -> dict[str, float]:
+        """One optimiser step, when the share `done` of the budget is spent. Returns figures for the history."""
+
+    def state(self) -> State:
+        """All that the next step depends on."""
+
+
+L = TypeVar("L", bound=Learner)
+
+
+@dataclass(frozen=True)
+class Budget:
+    batch_size: int
+    epochs: int | None  # None: until the seconds are spent
+    seconds: float | None
+
+
+@dataclass
+class Position:
+    """How far a run has come."""
+
+    seed: int
+    step: int = 0
+    seconds: float = 0.0
+    sums: dict[str, float] = field(default_factory=dict)
+    history: list[dict[str, float]] = field(default_factory=list)
+
+
+def shuffled_rows(n_rows: int, seed: int, epoch: int) -> Callable[[int, int], np.ndarray]:
+    """A function giving batch i of n. Huge inputs are shuffled in short runs of rows, which disks read faster."""
+    run = -(-n_rows // LONGEST_SHUFFLE)
+    order = np.random.default_rng([seed, epoch]).permutation(-(-n_rows // run))
+    short = int(np.argmax(order))  # the place of the last run, which may lack rows
+
+    def batch(number: int, n_batches: int) -> np.ndarray:
+        places = np.arange(number * n_rows // n_batches, (number + 1) * n_rows // n_batches)
+        lacking = len(order) * run - n_rows
+        places += lacking * (places >= (short + 1) * run - lacking)
+        return np.sort(order[places // run] * run + places % run)
+
+    return batch
+
+
+def train(
+    start: Callable[[int, State | None], L],
+    rows: Rows,
+    budget: Budget,
+    seed: int,
+    checkpoint: Location | None = None,
+    identity: str = "",
+    verbose: bool = False,
+) -> tuple[L, list[dict[str, float]]]:
+    """Train start(seed, saved state), resuming from `checkpoint` if it exists. `identity` names data and options."""
+    position, state = Position(seed), None
+    if checkpoint is not None and Path(checkpoint).exists():
+        facts, state = load_arrays(checkpoint)
+        if facts.get("identity") != identity:
+            raise InputError(f"{checkpoint} is from training with other data or options. Delete it to start afresh.")
+        position = Position(**facts["position"])
+    began = time.monotonic() - position.seconds
+    n_batches = -(-len(rows) // budget.batch_size)
+
+    def done() -> float:
+        by_steps = position.step / (n_batches * budget.epochs) if budget.epochs else 0
+        return max(by_steps, position.seconds / budget.seconds if budget.seconds else 0)
+
+    with serial_blas(), progress("Training", verbose, done()) as update:
+        learner = start(position.seed, state)
+        next_save = time.monotonic() + CHECKPOINT_SECONDS
+        batch = None
+        while done() < 1:
+            epoch, number = divmod(position.step, n_batches)
+            if batch is None or number == 0:
+                batch = shuffled_rows(len(rows), position.seed, epoch)
+            for name, value in learner.step(rows[batch(number, n_batches)], done()).items():
+                position.sums[name] = position.sums.get(name, 0) + value
+            position.step += 1
+            position.seconds = time.monotonic() - began
+            if number + 1 == n_batches or done() >= 1:
+                means = {name: float(total) / (number + 1) for name, total in position.sums.items()}
+                position.history.append({"epoch": epoch + 1, "seconds": position.seconds, **means})
+                position.sums = {}
+            update(min(done(), 1))
+            if checkpoint is not None and (now := time.monotonic()) >= next_save:
+                position.sums = {name: float(total) for name, total in position.sums.items()}
+                save_arrays(checkpoint, {"identity": identity, "position": asdict(position)}, learner.state())
+                next_save = time.monotonic() + max(CHECKPOINT_SECONDS, (time.monotonic() - now) / CHECKPOINT_SHARE)
+    return learner, position.history
