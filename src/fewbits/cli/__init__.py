@@ -1,0 +1,57 @@
+"""The `fewbits` command. A subcommand's module loads only when it is called."""
+
+import sys
+from collections.abc import Sequence
+
+from cyclopts import App, CycloptsError, Parameter
+
+from fewbits import __version__
+from fewbits.errors import InputError, first_line
+
+COMMANDS = {
+    "features": ("features:features", "Turn a language model and some text into a report of features."),
+    "encode": ("dictionaries:encode", "Write the sparse codes of some rows."),
+    "info": ("info:info", "Describe a model file or a run."),
+}
+KINDS = {
+    "sae": ("SparseAutoencoder", "A sparse autoencoder."),
+}
+
+
+def _application() -> App:
+    app = App(
+        name="fewbits",
+        help="Learn short descriptions of data.",
+        version=__version__,
+        help_format="plaintext",
+        help_formatter="plain",
+        default_parameter=Parameter(negative=()),
+        result_action="return_value",
+        suppress_keyboard_interrupt=False,
+    )
+    fit = app.command(App(name="fit", help="Fit a model to a data file."))
+    for name, (place, summary) in COMMANDS.items():
+        app.command(f"fewbits.cli.{place}", name=name, help=summary)
+    for name, (_, summary) in KINDS.items():
+        fit.command(f"fewbits.cli.fit:{name}", name=name, help=summary)
+    return app
+
+
+def _fail(message: object, status: int = 1) -> None:
+    print(f"error: {message}", file=sys.stderr)
+    raise SystemExit(status)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    try:
+        _application()(arguments, exit_on_error=False, print_error=False)
+    except CycloptsError as error:
+        _fail(error, 2)
+    except InputError as error:
+        _fail(error)
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or first_line(error)}.")
+    except MemoryError as error:
+        _fail(f"out of memory ({first_line(error)}).")
+    except KeyboardInterrupt:
+        _fail("interrupted. Nothing is half written; repeat the command to go on.", 130)

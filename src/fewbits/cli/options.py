@@ -1,0 +1,61 @@
+"""Options are declared once, in Python; a command takes their names, types, defaults and help from there."""
+
+import inspect
+import os
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Annotated, Any
+
+import docstring_parser
+from cyclopts import Parameter
+
+from fewbits.errors import InputError
+
+FLAGS = {
+    "k": ["-k", "--k"],
+    "n_components": ["--components", "--n-components"],
+    "random_state": ["--random-state", "--seed"],
+}
+Command = Callable[..., None]
+Overwrite = Annotated[bool, Parameter(help="Replace the output if it exists.")]
+Quiet = Annotated[bool, Parameter(help="Show no progress.")]
+Key = Annotated[str | None, Parameter(help="Which array of a .npz file to read.")]
+
+
+def options_of(*sources: Any, skip: Collection[str] = (), **overrides: Any) -> Callable[[Command], Command]:
+    """Give a command's **options the optional parameters of `sources`. `overrides` are narrower types for some."""
+
+    def decorate(command: Command) -> Command:
+        own = inspect.signature(command).parameters
+        parameters = {name: p for name, p in own.items() if p.kind != p.VAR_KEYWORD}
+        for source in sources:
+            parsed = docstring_parser.parse(inspect.getdoc(source) or "", docstring_parser.Style.NUMPYDOC)
+            helps = {entry.arg_name: " ".join((entry.description or "").split()) for entry in parsed.params}
+            for name, p in inspect.signature(source).parameters.items():
+                if p.default is not p.empty and name not in (*parameters, *skip, "verbose"):
+                    described = Parameter(
+                        FLAGS.get(name), help=helps[name], negative="--no-" + name if p.default is True else ()
+                    )
+                    parameters[name] = p.replace(
+                        kind=p.KEYWORD_ONLY, annotation=Annotated[overrides.get(name, p.annotation), described]
+                    )
+        command.__signature__ = inspect.Signature(list(parameters.values()))  # type: ignore[attr-defined]
+        command.__annotations__ = {name: p.annotation for name, p in parameters.items()}
+        return command
+
+    return decorate
+
+
+def check_output(out: Path, overwrite: bool, *inputs: Path, suffixes: Collection[str] = ()) -> None:
+    """Refuse before the work what would fail, or lose something, after it."""
+    if suffixes and out.suffix.lower() not in suffixes:
+        raise InputError(f"--out must end in {' or '.join(suffixes)}, but is {out}.")
+    if out.is_dir():
+        raise InputError(f"{out} is a folder. Give --out the name of a file.")
+    if out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
+        raise InputError(f"{out} is also an input. Choose another --out.")
+    if out.exists() and not overwrite:
+        raise InputError(f"{out} exists. Choose another --out, or pass --overwrite.")
+    parent = next(folder for folder in out.resolve().parents if folder.exists())
+    if not parent.is_dir() or not os.access(parent, os.W_OK):
+        raise InputError(f"{out} cannot be written: {parent} is not a folder that you can write to.")

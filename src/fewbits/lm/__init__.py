@@ -1,0 +1,1 @@
+"""Language models: harvest activations, learn features, and measure them."""

@@ -1,0 +1,49 @@
+"""Templates and plots, shared by every report."""
+
+import io
+from collections.abc import Callable
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+INK, ACCENT, GREY = "#2b2926", "#d9622b", "#8a847b"
+_STYLE: Any = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "fewbits",
+    "font.size": 9.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    **dict.fromkeys(("axes.edgecolor", "axes.labelcolor", "xtick.color", "ytick.color", "text.color"), GREY),
+}
+
+
+def render(template: str, **values: Any) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("fewbits.reports"), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    return environment.get_template(template).render(**values)
+
+
+def plot(draw: Callable[[Any], object], x_label: str, y_label: str) -> Markup:
+    """What draw(axes) draws, as SVG to put in a page."""
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    with matplotlib.rc_context(_STYLE):
+        figure = Figure(figsize=(4.6, 2.7), layout="constrained")
+        draw(figure.add_subplot(xlabel=x_label, ylabel=y_label))
+        text = io.StringIO()
+        blank = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        figure.savefig(text, format="svg", transparent=True, metadata=blank)
+    return Markup("<svg" + text.getvalue().partition("<svg")[2])
+
+
+def history_plot(history: list[dict[str, float]], name: str, x_label: str, y_label: str) -> Markup:
+    def draw(axes: Any) -> None:
+        marker = "o" if len(history) <= 40 else None
+        axes.plot(range(1, len(history) + 1), [entry[name] for entry in history], color=ACCENT, marker=marker, ms=4)
+        axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
+
+    return plot(draw, x_label, y_label)
