@@ -1,0 +1,75 @@
+import hashlib
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+# Numba's cache misses a change in a helper's file, so each version of the kernels gets a cache of its own.
+_sources = sorted((Path(__file__).parents[1] / "src/fewbits/kernels").glob("*.py"))
+_version = hashlib.sha256(b"".join(path.read_bytes() for path in _sources)).hexdigest()[:12]
+os.environ.setdefault("NUMBA_CACHE_DIR", str(Path(__file__).parents[1] / ".numba_cache" / _version))
+
+settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache():
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        patch.setattr("platformdirs.user_cache_dir", lambda _: folder)
+        yield
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    from support import tiny_language_model, tiny_tokenizer
+
+    folder = tmp_path_factory.mktemp("tiny-model")
+    tiny_language_model("neox", trained=True).save_pretrained(folder)
+    tiny_tokenizer().save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def run(tiny_model, tmp_path_factory):
+    from support import TEXTS
+
+    import fewbits as fb
+
+    return fb.features(tiny_model, TEXTS, tmp_path_factory.mktemp("run"), n_components=200, k=6, context=32)
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs `fewbits ...` and returns its status, output and errors."""
+    from fewbits.cli import main
+
+    def call(*arguments):
+        capsys.readouterr()
+        status = 0
+        try:
+            main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return call
+
+
+@pytest.fixture
+def page():
+    from playwright.sync_api import sync_playwright
+
+    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if path is None and not os.environ.get("CI"):
+        pytest.skip("needs Chromium on the PATH")
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=path).new_page()
+        faults = []
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("request", lambda request: request.url.startswith(("file:", "data:")) or faults.append(request.url))
+        yield page
+        assert not faults

@@ -1,0 +1,14 @@
+from unittest import mock
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fewbits.training import loop
+
+
+@given(st.integers(1, 300), st.integers(1, 20), st.integers(1, 400))
+def test_an_epoch_visits_every_row_once(n_rows, n_batches, longest):
+    with mock.patch.object(loop, "LONGEST_SHUFFLE", longest):
+        batch = loop.shuffled_rows(n_rows, seed=1, epoch=2)
+    assert sorted(np.concatenate([batch(i, n_batches) for i in range(n_batches)])) == list(range(n_rows))
