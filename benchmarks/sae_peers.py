@@ -29,7 +29,7 @@ def saelens_step(first_batch, n_features, k, rate, dead=None):
     from sae_lens.training.sae_trainer import SAETrainer
 
     sae = TopKTrainingSAE(TopKTrainingSAEConfig(d_in=first_batch.shape[1], d_sae=n_features, k=k))
-    trainer = SAETrainer(SAETrainerConfig(10**9, len(first_batch), lr=rate), sae, iter(()))
+    trainer = SAETrainer(SAETrainerConfig(10**9, len(first_batch), lr=rate, lr_end=rate), sae, iter(()))
 
     def step(batch):
         if dead is not None:

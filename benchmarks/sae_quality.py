@@ -1,16 +1,18 @@
 """Time to sparsify's held-out FVU, on real activations: eight features for each dimension, k = 32.
 
 sparsify makes one pass over centred and scaled rows, in batches of 1,024, with warm-up and decay, at three rates.
+A default fewbits fit is measured every 100 steps, with the clock stopped, for when it first does as well as the best.
 """
 
 import argparse
+import time
 from pathlib import Path
 
 import numpy as np
 from harness import alone, header, row, timed
 from sae_peers import sparsify_step
 
-K, BATCH, RATES = 32, 1024, (1e-3, 3e-3, 1e-2)
+K, BATCH, RATES = 32, 1024, (3e-4, 1e-3, 3e-3)
 CASES = {"EleutherAI/pythia-70m": "books", "distilbert/distilgpt2": "wikitext2_valid.txt"}
 
 
@@ -26,14 +28,32 @@ def quality(held_out, rebuilt, n_used, n_features):
     return fvu, 1 - n_used / n_features
 
 
-def ours(train, held_out, options):
+def ours(train, held_out, target):
     import fewbits as fb
+    from fewbits.sae.trainer import Trainer
 
     train, held_out = train[:], held_out[:]
-    sae = fb.SparseAutoencoder(8 * train.shape[1], K, random_state=0, **options)
-    seconds, _ = timed(lambda: sae.fit(train))
-    codes = sae.transform(held_out)
-    return seconds, *quality(held_out, sae.inverse_transform(codes), len(np.unique(codes.indices)), sae.n_components)
+    sae, step = fb.SparseAutoencoder(8 * train.shape[1], K, random_state=0), Trainer.step
+    paused, reached = 0, None
+
+    def measure():
+        codes = sae.transform(held_out)
+        return quality(held_out, sae.inverse_transform(codes), len(np.unique(codes.indices)), sae.n_components)
+
+    def watched(trainer, *arguments):
+        nonlocal paused, reached
+        figures, now = step(trainer, *arguments), time.perf_counter()
+        if not reached and trainer.held["step"] % 100 == 0:
+            sae._publish(trainer)
+            if all(np.less_equal(found := measure(), target)):
+                reached = now - began - paused, *found
+            paused += time.perf_counter() - now
+        return figures
+
+    Trainer.step, began = watched, time.perf_counter()
+    sae.fit(train)
+    whole = time.perf_counter() - began - paused, *measure()
+    return {"fewbits, on reaching the best": reached or (np.nan,) * 3, "fewbits, whole fit": whole}
 
 
 def theirs(train, held_out, rate):
@@ -65,8 +85,7 @@ if __name__ == "__main__":
     header("model", "trainer", "seconds", "held-out FVU", "silent")
     for model, text in CASES.items():
         rows = alone(harvest, model, data / "text" / text)
-        sides = {f"sparsify, {rate:g}": (theirs, rate) for rate in RATES}
-        sides |= {"fewbits, defaults": (ours, {}), "fewbits, one pass": (ours, {"max_epochs": 1})}
-        for name, (side, setting) in sides.items():
-            seconds, fvu, dead = alone(side, *rows, setting)
-            row(model.split("/")[1], name, f"{seconds:.1f}", f"{fvu:.4f}", f"{dead:.1%}")
+        results = {f"sparsify, {rate:g}": alone(theirs, *rows, rate) for rate in RATES}
+        results |= alone(ours, *rows, min(result[1:] for result in results.values()))
+        for name, (seconds, fvu, dead) in results.items():
+            row(model.split("/")[1], name, f"{seconds:.1f}", f"{fvu:.4f}", f"{dead:.2%}")

@@ -4,6 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fewbits.dictionary.kmeans import KMeans as KMeans
+    from fewbits.dictionary.ksvd import KSVD as KSVD
+    from fewbits.dictionary.lasso import LassoDictionary as LassoDictionary
+    from fewbits.dictionary.dct import dct_dictionary as dct_dictionary
+    from fewbits.dictionary.coders import sparse_code as sparse_code
     from fewbits.errors import InputError as InputError
     from fewbits.lm.features import features as features
     from fewbits.lm.harvest import harvest as harvest
@@ -13,6 +18,11 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _HOMES = {
+    "KMeans": "dictionary.kmeans",
+    "KSVD": "dictionary.ksvd",
+    "LassoDictionary": "dictionary.lasso",
+    "dct_dictionary": "dictionary.dct",
+    "sparse_code": "dictionary.coders",
     "InputError": "errors",
     "SparseAutoencoder": "sae.estimator",
     "features": "lm.features",

@@ -18,7 +18,7 @@ def block_rows(rows: Rows) -> int:
     return max(1, BLOCK_VALUES // rows.shape[1])
 
 
-def as_rows(data: Any, name: str = "X") -> Rows:
+def as_rows(data: Any, name: str = "X", vector: bool = False) -> Rows:
     """A two-dimensional array of real numbers. The messages use the phrases that scikit-learn's checks expect."""
     if sparse.issparse(data):
         raise InputError(f"{name} is sparse, but dense data is required. Use .toarray().")
@@ -37,6 +37,8 @@ def as_rows(data: Any, name: str = "X") -> Rows:
         raise InputError(f"Complex data not supported: give the real and imaginary parts of {name} as columns.")
     if rows.dtype.kind not in "buif":
         raise InputError(f"{name} holds {rows.dtype.name} values, but numbers are needed.")
+    if vector and rows.ndim == 1:
+        rows = rows[None]
     if rows.ndim != 2:
         raise InputError(f"{name} has shape {rows.shape}, but a 2D array is needed. Reshape your data to rows.")
     if not len(rows) or not rows.shape[1]:
@@ -45,9 +47,11 @@ def as_rows(data: Any, name: str = "X") -> Rows:
     return rows
 
 
-def check_finite(rows: Rows, name: str = "X") -> None:
+def check_finite(rows: Rows, name: str = "X", known: np.ndarray | None = None) -> None:
     def faults(part: slice) -> tuple[int, int, int]:
         finite = np.isfinite(rows[part])
+        if known is not None:
+            finite |= ~known[part]
         row, column = divmod(int(finite.argmin()), rows.shape[1])
         return finite.size - int(np.count_nonzero(finite)), part.start + row, column
 
@@ -60,8 +64,8 @@ def check_finite(rows: Rows, name: str = "X") -> None:
         )
 
 
-def checked_rows(data: Any, name: str = "X") -> Rows:
-    rows = as_rows(data, name)
+def checked_rows(data: Any, name: str = "X", vector: bool = False) -> Rows:
+    rows = as_rows(data, name, vector)
     check_finite(rows, name)
     return rows
 

@@ -48,6 +48,9 @@ class Dictionary(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         """The fraction of X's variance that its codes explain."""
         return 1 - self.metrics(X)["fvu"]
 
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "components_")
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]

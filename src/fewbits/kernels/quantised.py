@@ -4,19 +4,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
-from numba import config, types
+from numba import types
 from numba.core import cgutils
-from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 
 from fewbits.kernels.jit import helper, kernel
-from fewbits.kernels.vectors import splat, vector_pointer
+from fewbits.kernels.lanes import CPU_FEATURES, aligned_zeros, call, splat
+from fewbits.kernels.vectors import vector_pointer
 
-_FEATURES = set((get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(","))
-SUPPORTED = "+avx2" in _FEATURES
-_VNNI = "+avx512vnni" in _FEATURES
+SUPPORTED = "+avx2" in CPU_FEATURES
+_VNNI = "+avx512vnni" in CPU_FEATURES
 # A tile of TILE_ROWS x PANEL sums stays in registers.
-LANES, TILE_ROWS, TILE_VECTORS = (16, 6, 4) if "+avx512bw" in _FEATURES else (8, 4, 2)
+LANES, TILE_ROWS, TILE_VECTORS = (16, 6, 4) if "+avx512bw" in CPU_FEATURES else (8, 4, 2)
 PANEL = LANES * TILE_VECTORS
 WEIGHT_LEVELS = 127
 ROW_LEVELS = 127 if _VNNI else 63  # without VNNI, pairs of products must fit in 16 bits
@@ -32,25 +31,19 @@ class Packed(NamedTuple):
 
 def empty_packed(n_features: int, dim: int) -> Packed:
     """n_features must be a multiple of PANEL."""
-    shape = n_features // PANEL, -(-dim // 4), PANEL
-    memory = np.zeros(int(np.prod(shape)) + 16, np.int32)
-    aligned = memory[-memory.ctypes.data % 64 // 4 :][: len(memory) - 16]  # a load across cache lines counts twice
-    return Packed(aligned.reshape(shape), np.zeros(n_features, np.int32), *np.zeros((2, n_features), np.float32))
+    panels = aligned_zeros((n_features // PANEL, -(-dim // 4), PANEL), np.int32)
+    return Packed(panels, np.zeros(n_features, np.int32), *np.zeros((2, n_features), np.float32))
 
 
 def _multiply_add(builder: Any, total: Any, unsigned: Any, signed: Any) -> Any:
     """total + the dot products of the four bytes in each lane."""
 
-    def call(name: str, result: Any, *arguments: Any) -> Any:
-        signature = ir.FunctionType(result, [argument.type for argument in arguments])
-        return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.x86.{name}"), arguments)
-
     if _VNNI:
-        return call("avx512.vpdpbusd.512", total.type, total, unsigned, signed)
+        return call(builder, "x86.avx512.vpdpbusd.512", total.type, total, unsigned, signed)
     octets, shorts = ir.VectorType(ir.IntType(8), 4 * LANES), ir.VectorType(ir.IntType(16), 2 * LANES)
     names = ("avx512.pmaddubs.w.512", "avx512.pmaddw.d.512") if LANES == 16 else ("avx2.pmadd.ub.sw", "avx2.pmadd.wd")
-    pairs = call(names[0], shorts, builder.bitcast(unsigned, octets), builder.bitcast(signed, octets))
-    return builder.add(total, call(names[1], total.type, pairs, ir.Constant(shorts, [1] * 2 * LANES)))
+    pairs = call(builder, f"x86.{names[0]}", shorts, builder.bitcast(unsigned, octets), builder.bitcast(signed, octets))
+    return builder.add(total, call(builder, f"x86.{names[1]}", total.type, pairs, ir.Constant(shorts, [1] * 2 * LANES)))
 
 
 @intrinsic

@@ -37,3 +37,15 @@ def by_column(starts: np.ndarray, indices: np.ndarray, n_columns: int) -> tuple[
             column_starts[indices[entry] + 1] += 1
             rows[place], entries[place] = i, entry
     return column_starts[:-1], rows, entries
+
+
+@kernel
+def squared_lengths(rows: np.ndarray) -> np.ndarray:
+    """In float64, where float32's squares cannot overflow."""
+    found = np.empty(len(rows))
+    for i in range(len(rows)):
+        total = 0.0
+        for c in range(rows.shape[1]):
+            total += np.float64(rows[i, c]) * rows[i, c]
+        found[i] = total
+    return found

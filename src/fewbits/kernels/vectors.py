@@ -8,6 +8,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from fewbits.kernels.jit import helper
+from fewbits.kernels.lanes import splat
 
 MASK_LANES = 64
 
@@ -73,13 +74,6 @@ def dot_rows(out: np.ndarray, matrix: np.ndarray, rows: np.ndarray, vector: np.n
             sc += c[j] * vector[j]
             sd += d[j] * vector[j]
         out[t], out[t1], out[t2], out[t3] = sa, sb, sc, sd
-
-
-def splat(builder: Any, value: Any, lanes: int) -> Any:
-    """LLVM: a vector with `value` in every lane."""
-    blank = ir.Constant(ir.VectorType(value.type, lanes), ir.Undefined)
-    first = builder.insert_element(blank, value, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, blank, ir.Constant(ir.VectorType(ir.IntType(32), lanes), None))
 
 
 def vector_pointer(builder: Any, data: Any, offset: Any, lanes: int) -> Any:

@@ -234,9 +234,6 @@ class SparseAutoencoder(Dictionary):
         weights = self.mean_, self.encoder_, self.encoder_bias_, self.components_, self.decoder_bias_
         return AutoencoderModule(self._kind(), *weights)
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "components_")
-
     def _check_restored(self) -> None:
         self.check_options()
         self.device = "cpu"  # the file may have come from another machine

@@ -13,6 +13,7 @@ class TopK:
     """Keeps each row's k largest positive pre-activations (Gao et al. 2024)."""
 
     has_penalty: ClassVar[bool] = False
+    bias_rate: ClassVar[float] = 3  # times the weights' rate: a bias is of the size of a code, not of an atom's entry
 
     def __init__(self, k: int, alpha: float | None = None) -> None:
         self.k, self.alpha = k, alpha
@@ -40,6 +41,7 @@ class ReLU(TopK):
     """Keeps every positive pre-activation, and adds alpha times their sum to the loss (Bricken et al. 2023)."""
 
     has_penalty = True
+    bias_rate = 8  # here the biases alone set the sparsity
 
     def encode(self, ops: Primitives, x: Array, encoder: Array, bias: Array) -> Codes:
         return ops.candidates(x, encoder, bias, None)

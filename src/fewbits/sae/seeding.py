@@ -3,15 +3,12 @@
 import numpy as np
 import scipy.linalg
 
+from fewbits.dictionary.codes import unit_rows
 from fewbits.threads import map_blocks
 
 ROUNDS = 6
 RIDGE = 0.3  # of the mean variance, so that whitening does not blow up empty directions
 MOST_SPREAD = 16384  # choosing costs rows x atoms, so the atoms past this many are drawn evenly
-
-
-def unit_rows(rows: np.ndarray) -> np.ndarray:
-    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30)
 
 
 def product(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fewbits.dictionary.codes import unit_rows
 from fewbits.dictionary.metrics import ordinary_rows
 from fewbits.kernels.adam import BETA1, BETA2, EPSILON
 from fewbits.sae import seeding
@@ -17,10 +18,9 @@ from fewbits.training.loop import State
 RATE = 0.15  # over the square root of the dimension, which is the size of a unit atom's entries
 WARM_UP, DECAY = 0.02, 0.8  # shares of the run
 OPEN_ENDED_RATE, OPEN_ENDED_WARM_UP = 0.4, 20  # with no decay to come, a lower rate settles closer
-DEAD_AFTER = 200  # times the usual wait between two firings of a feature
-LAST_REVIVAL = 0.8  # share of the run
+DEAD_AFTER = 80  # times the usual wait between two firings of a feature
+LAST_REVIVAL = 0.9  # share of the run
 REVIVAL_STEPS = 4
-BIAS_RATE = 8  # times the weights' rate: a bias is of the size of a code, not of an atom's entry
 HUGE_ROW = 4  # times the usual length; longer rows weigh as if they were this long
 CALIBRATION_ROWS = 2048
 ON_DEVICE = (
@@ -43,7 +43,7 @@ def _weights(encoder: np.ndarray, atoms: np.ndarray) -> State:
 
 def random_weights(sample: np.ndarray, n_features: int, seed: int) -> State:
     centre, scale = centre_and_scale(sample)
-    atoms = seeding.unit_rows(np.random.default_rng(seed).standard_normal((n_features, len(centre)), np.float32))
+    atoms = unit_rows(np.random.default_rng(seed).standard_normal((n_features, len(centre)), np.float32))
     return _weights(atoms.copy(), atoms) | {"centre": centre, "scale": np.asarray(scale)}
 
 
@@ -60,7 +60,7 @@ def first_state(sample: np.ndarray, n_features: int, seed: int, weights: State |
         "centre": np.asarray(centre),
         "scale": np.asarray(scale),
         "precision": precision,
-        "spread": np.sqrt(np.mean(seeding.unit_rows(x) ** 2, axis=0) * dim + 0.1),
+        "spread": np.sqrt(np.mean(unit_rows(x) ** 2, axis=0) * dim + 0.1),
         "moments": np.zeros((n_features, 4, dim), np.float32),
         "encoder_bias_moments": np.zeros((2, n_features), np.float32),
         "decoder_bias_moments": np.zeros((2, dim), np.float32),
@@ -158,7 +158,7 @@ class Trainer:
         rates = rate * _corrected(held["steps"].clip(min=1)) * fired
         ops.update(codes, gradient, x, error, held["encoder"], held["decoder"], held["moments"], rates)
         to_bias = ops.per_feature(codes, gradient, self.n_features)
-        _adam(held["encoder_bias"], to_bias, held["encoder_bias_moments"], rates * BIAS_RATE, fired)
+        _adam(held["encoder_bias"], to_bias, held["encoder_bias_moments"], rates * self.kind.bias_rate, fired)
         _adam(held["decoder_bias"], error.sum(0), held["decoder_bias_moments"], rate * _corrected(step))
         l0 = counts.sum() / len(x)
         self.kind.steer(l0, held)
@@ -188,8 +188,8 @@ class Trainer:
         if not len(rows):
             return
         chosen, dead = ops.put(rows), ops.put(generator.permutation(dead)[: len(rows)])
-        atoms = seeding.unit_rows(-ops.get(error[chosen]))
-        readers = seeding.unit_rows(seeding.duals(atoms, held["precision"]))
+        atoms = unit_rows(-ops.get(error[chosen]))
+        readers = unit_rows(seeding.duals(atoms, held["precision"]))
         live = ops.put(generator.integers(self.n_features, size=256))
         usual = float(np.median(np.linalg.norm(ops.get(held["encoder"][live]), axis=1)))
         held["decoder"][dead] = ops.put(atoms)

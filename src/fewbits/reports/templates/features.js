@@ -60,7 +60,7 @@ function showList() {
   const order = $("sort").value;
   listed = features.filter((feature) => feature.match >= 0);
   listed.sort((a, b) => (order === "number" && a.match - b.match) || ORDERS[order](a, b));
-  $("found").textContent = listed.length.toLocaleString("en") + (listed.length === 1 ? " feature" : " features");
+  $("found").textContent = listed.length.toLocaleString("en") + " found";
   $("list").replaceChildren();
   $("scroller").scrollTop = 0;
   extendList();
@@ -89,7 +89,7 @@ function examples({ strongest, weaker, peak, count }) {
 function histogram({ histogram: counts, peak }) {
   const tallest = Math.log1p(Math.max(...counts)) || 1;
   const bars = counts.map((count) => make("div", { title: count + " tokens", style: `height: ${100 * Math.log1p(count) / tallest}%` }));
-  const axis = box("spread", ["0", "tokens, on a log scale", short(peak)].map((text) => make("small", {}, text)));
+  const axis = box("spread", ["0", "height: log count", short(peak)].map((text) => make("small", {}, text)));
   return box("card", heading("Activations"), box("histogram", bars), axis);
 }
 

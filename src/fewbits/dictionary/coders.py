@@ -1,0 +1,156 @@
+"""Sparse coding with given atoms."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fewbits.data.rows import Rows, as_rows, check_finite, checked_rows, float_type
+from fewbits.dictionary.codes import Entries, stack_codes
+from fewbits.dictionary.ista import ista_coder
+from fewbits.errors import InputError, check_amount, check_choice, check_count
+from fewbits.kernels import active_set, pursuit
+from fewbits.kernels.lanes import aligned_zeros, padded
+from fewbits.threads import map_blocks
+
+GREEDY = {"mp": pursuit.MP, "omp": pursuit.OMP, "ols": pursuit.OLS}
+TAKES = dict.fromkeys(GREEDY, ("k", "max_error")) | {
+    "lasso": ("alpha",),
+    "ista": ("alpha",),
+    "basis_pursuit": ("max_error",),
+}
+LARGEST_GRAM = 2**30  # bytes
+BLOCK_CORRELATIONS = 2**18  # they stay in cache between the product and the pursuit
+
+
+@dataclass(frozen=True)
+class Coder:
+    """A method and its stopping rule. Calling it codes rows that are already checked."""
+
+    method: str
+    k: int | None = None
+    max_error: float | None = None
+    alpha: float | None = None
+    positive: bool = False
+    max_iter: int = 2000
+    momentum: bool = True
+
+    def __post_init__(self) -> None:
+        check_choice("method", self.method, TAKES)
+        check_count("k", self.k, optional=True)
+        check_amount("max_error", self.max_error, zero=True, optional=True)
+        check_amount("alpha", self.alpha, zero=True, optional=True)
+        check_count("max_iter", self.max_iter)
+        given = [name for name in ("k", "max_error", "alpha") if getattr(self, name) is not None]
+        wanted = " or ".join(TAKES[self.method])
+        if extra := [name for name in given if name not in TAKES[self.method]]:
+            raise InputError(f"{self.method} takes {wanted}, not {extra[0]}.")
+        if not given and self.method != "basis_pursuit":
+            raise InputError(f"{self.method} needs {wanted}.")
+        if self.positive and self.method == "ols":
+            raise InputError("ols cannot keep codes non-negative. Use omp.")
+
+    def objective(self, codes: sparse.csr_array, squared_error: float) -> float:
+        """What learning lowers. Where the error is fixed by max_error, that is the size of the codes."""
+        if self.method in GREEDY:
+            return squared_error + (self.max_error or 0) * codes.nnz
+        size = float(np.abs(codes.data).sum(dtype=np.float64))
+        return size if self.alpha is None else squared_error / 2 + self.alpha * size
+
+    def __call__(self, rows: Rows, atoms: np.ndarray, known: np.ndarray | None = None) -> sparse.csr_array:
+        dtype = float_type(rows)
+        code = self.prepare(atoms, dtype, len(rows), masked=known is not None)
+
+        def block(part: slice) -> Entries:
+            if known is None:
+                return code(rows[part], None)
+            return code(np.where(known[part], rows[part], 0), np.array(known[part], order="C"))
+
+        most = max(64, BLOCK_CORRELATIONS // max(atoms.shape))
+        size = min(most, max(32, -(-len(rows) // 4)))  # a small batch is shared out too
+        return stack_codes(map_blocks(block, len(rows), size), len(atoms), dtype)
+
+    def prepare(
+        self, atoms: np.ndarray, dtype: Any, n_rows: int, masked: bool = False
+    ) -> Callable[[np.ndarray, Any], Entries]:
+        """A function from a block of rows, and their mask or None, to their codes."""
+        if self.method == "ista":
+            return ista_coder(atoms, dtype, self.alpha or 0, self.positive, self.max_iter, self.momentum)
+        (n_atoms, dim), greedy = atoms.shape, self.method in GREEDY
+        if self.method == "basis_pursuit":
+            dtype = np.float64  # its last steps are below float32's precision
+        lengths = np.sqrt(np.einsum("ij,ij->i", atoms, atoms, dtype=np.float64))
+        # Greedy coders see unit atoms. An L1 penalty depends on the atoms' lengths, so there all share one scale.
+        scales = 1 / np.where(lengths > 0, lengths, 1) if greedy else np.full(n_atoms, 1 / (lengths.max() or 1))
+        columns = aligned_zeros((dim, padded(n_atoms)), dtype)
+        np.multiply(atoms.T, scales, out=columns[:, :n_atoms], casting="same_kind")
+        k = min(self.k or n_atoms, n_atoms, n_atoms if self.method == "mp" else dim)
+        # Without the Gram matrix each step computes its own row of it, about eight times less efficiently.
+        with_gram = not masked and 8 * n_rows * min(k, 16) > n_atoms and n_atoms**2 * columns.itemsize <= LARGEST_GRAM
+        gram = aligned_zeros((n_atoms * with_gram, columns.shape[1]), dtype)
+        map_blocks(lambda part: np.matmul(columns.T[part], columns, out=gram[part]), len(gram), 512)
+        energies = np.einsum("ij,ij->j", columns, columns)[None]
+        squares = columns**2 if masked else None
+        target = float(self.max_error or 0)
+        if self.method == "lasso":
+            solve, rule, target = active_set.solve_active_set, active_set.LASSO, (self.alpha or 0) * scales[0]
+        elif self.method == "basis_pursuit":
+            solve, rule = active_set.solve_active_set, active_set.BASIS_PURSUIT
+        elif self.method == "omp" and self.positive:
+            solve, rule = active_set.solve_active_set, active_set.POSITIVE_OMP
+        else:
+            solve, rule = pursuit.pursue, GREEDY[self.method]
+
+        def code(block: np.ndarray, known: np.ndarray | None) -> Entries:
+            signals = np.array(block, dtype, order="C")  # always writable, so that the kernel is compiled once
+            seen = (np.empty((0, 0), bool), energies) if known is None else (known, known.astype(dtype) @ squares)
+            return solve(
+                signals, signals @ columns, gram, columns, *seen, scales, rule, int(k), target, bool(self.positive)
+            )
+
+        return code
+
+
+def sparse_code(
+    X: Any,
+    atoms: Any,
+    method: str = "omp",
+    *,
+    k: int | None = None,
+    max_error: float | None = None,
+    alpha: float | None = None,
+    positive: bool = False,
+    missing: Any = None,
+    max_iter: int = 2000,
+    momentum: bool = True,
+) -> sparse.csr_array:
+    """Sparse codes z, one row for each row x of X, such that x ≈ z @ atoms. One vector counts as one row.
+
+    Parameters
+    ----------
+    method
+        mp, omp and ols add atoms greedily, until there are k or the squared residual is at most max_error.
+        lasso (exact) and ista minimise ½‖x − z·atoms‖² + alpha·‖z‖₁.
+        basis_pursuit minimises ‖z‖₁ with a squared residual of at most max_error, by default 0.
+    positive
+        Keep the codes non-negative. Every method but ols can.
+    missing
+        True where an entry is to be ignored, in the shape of X or of one row. X may be NaN there.
+    max_iter, momentum
+        For ista: the most steps, and whether to accelerate them as FISTA does.
+    """
+    coder = Coder(method, k, max_error, alpha, positive, max_iter, momentum)
+    rows = as_rows(X, vector=True)
+    atoms = checked_rows(atoms, "atoms")[:]
+    if rows.shape[1] != atoms.shape[1]:
+        raise InputError(f"X has {rows.shape[1]} columns, but the atoms have {atoms.shape[1]}. Atoms are rows.")
+    known = None
+    if missing is not None:
+        missing = np.asarray(missing)
+        if missing.shape not in (rows.shape, rows.shape[1:]) or missing.dtype != bool:
+            raise InputError(f"missing must be booleans of shape {rows.shape}, not {missing.dtype} of {missing.shape}.")
+        known = np.broadcast_to(~missing, rows.shape)
+    check_finite(rows, known=known)
+    return coder(rows, atoms, known)

@@ -1,0 +1,135 @@
+"""A vector value for kernels: four registers of floats, with arithmetic, comparisons and reductions.
+
+LLVM's own vectoriser cannot keep a sum in registers across an inner loop, nor find where a maximum is.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import config, types
+from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
+from numba.extending import intrinsic, models, overload, register_model
+
+CPU_FEATURES = set((get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(","))
+LANE_BYTES = 256 if "+avx512f" in CPU_FEATURES else 128 if "+avx" in CPU_FEATURES else 64
+PADDING = 64  # rows of a multiple of this many values suit every processor
+
+
+def padded(size: int) -> int:
+    return -(-size // PADDING) * PADDING
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Starts on a cache line: a load across two of them counts twice."""
+    memory = np.zeros(math.prod(shape) + 16, dtype)
+    return memory[-memory.ctypes.data % 64 // memory.itemsize :][: len(memory) - 16].reshape(shape)
+
+
+class Lanes(types.Type):
+    def __init__(self, dtype: Any) -> None:
+        self.dtype, self.count = dtype, LANE_BYTES * 8 // dtype.bitwidth
+        super().__init__(f"Lanes({dtype})")
+
+
+@register_model(Lanes)
+class _Model(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        super().__init__(manager, lanes, ir.VectorType(manager.lookup(lanes.dtype).get_value_type(), lanes.count))
+
+
+def splat(builder: Any, value: Any, count: int) -> Any:
+    """LLVM: a vector with `value` in every lane."""
+    blank = ir.Constant(ir.VectorType(value.type, count), ir.Undefined)
+    first = builder.insert_element(blank, value, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, blank, ir.Constant(ir.VectorType(ir.IntType(32), count), None))
+
+
+def call(builder: Any, name: str, result: Any, *arguments: Any, **options: Any) -> Any:
+    """LLVM: a call of one of its built-in functions."""
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}"), arguments, **options)
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    array, place = signature.args[:2]
+    pairs = zip(cgutils.unpack_tuple(builder, arguments[1]), place) if array.ndim > 1 else [(arguments[1], place)]
+    indices = [context.cast(builder, index, kind, types.intp) for index, kind in pairs]
+    first = cgutils.get_item_pointer(
+        context, builder, array, context.make_array(array)(context, builder, arguments[0]), indices
+    )
+    return builder.bitcast(first, context.get_value_type(Lanes(array.dtype)).as_pointer())
+
+
+@intrinsic
+def load(typing: Any, array: Any, place: Any) -> Any:
+    """The values from array[place] on, along the last axis."""
+    return Lanes(array.dtype)(array, place), lambda c, builder, s, a: builder.load(_address(c, builder, s, a), align=4)
+
+
+@intrinsic
+def store(typing: Any, array: Any, place: Any, values: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        builder.store(arguments[2], _address(context, builder, signature, arguments), align=4)
+        return context.get_dummy_value()
+
+    return types.none(array, place, Lanes(array.dtype)), generate
+
+
+@intrinsic
+def width(typing: Any, array: Any) -> Any:
+    """How many of this array's values `load` takes."""
+    return types.intp(array), lambda context, *_: context.get_constant(types.intp, Lanes(array.dtype).count)
+
+
+@intrinsic
+def counting(typing: Any, array: Any) -> Any:
+    """0, 1, 2... in this array's type."""
+    lanes = Lanes(array.dtype)
+    return lanes(array), lambda context, *_: context.get_value_type(lanes)([float(i) for i in range(lanes.count)])
+
+
+def _typed(operands: tuple, emit: Callable[..., Any], reduces: bool = False) -> Any:
+    """The signature and code of emit(builder, *vectors). Scalars among the operands fill every lane."""
+    lanes = next(operand for operand in operands if isinstance(operand, Lanes))
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vectors = [
+            value if kind == lanes else splat(builder, context.cast(builder, value, kind, lanes.dtype), lanes.count)
+            for value, kind in zip(arguments, signature.args)
+        ]
+        return emit(builder, *vectors)
+
+    return (lanes.dtype if reduces else lanes)(*operands), generate
+
+
+def _arithmetic(function: Any, instruction: str) -> None:
+    @intrinsic
+    def apply(typing: Any, a: Any, b: Any) -> Any:
+        return _typed((a, b), lambda builder, x, y: getattr(builder, instruction)(x, y, flags=["contract"]))
+
+    @overload(function)
+    def choose(a, b):  # type: ignore[no-untyped-def]  # Numba wants the same signature as the lambda's
+        return (lambda a, b: apply(a, b)) if isinstance(a, Lanes) or isinstance(b, Lanes) else None
+
+
+for _name, _instruction in ("add", "fadd"), ("sub", "fsub"), ("mul", "fmul"), ("truediv", "fdiv"):
+    _arithmetic(getattr(operator, _name), _instruction)
+
+
+@intrinsic
+def if_above(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    """then where a > b, and otherwise elsewhere."""
+    return _typed(
+        (a, b, then, otherwise), lambda builder, x, y, p, q: builder.select(builder.fcmp_ordered(">", x, y), p, q)
+    )
+
+
+@intrinsic
+def greatest(typing: Any, values: Any) -> Any:
+    name = f"vector.reduce.fmax.v{values.count}f{values.dtype.bitwidth}"
+    return _typed((values,), lambda builder, x: call(builder, name, x.type.element, x, fastmath=["nnan"]), reduces=True)

@@ -1,0 +1,110 @@
+"""Greedy coders: matching pursuit, orthogonal matching pursuit and orthogonal least squares.
+
+The chosen atoms' Gram rows are kept orthogonalised, so a step is one pass that updates every correlation and finds
+the next atom. The weights come from one back-substitution at the end.
+"""
+
+import numpy as np
+
+from fewbits.kernels.gram import aligned, compute_gram_row, emit, keep_best, length_of, winner
+from fewbits.kernels.jit import kernel
+from fewbits.kernels.lanes import counting, if_above, load, store, width
+
+MP, OMP, OLS = 0, 1, 2
+MOST_MP_STEPS = 1000  # for each entry allowed; matching pursuit may return to an atom
+
+
+@kernel
+def pursue(
+    signals: np.ndarray,
+    correlations: np.ndarray,
+    gram: np.ndarray,
+    columns: np.ndarray,
+    known: np.ndarray,
+    energies: np.ndarray,
+    scales: np.ndarray,
+    rule: int,
+    k: int,
+    max_error: float,
+    positive: bool,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each signal's count, indices and values. Atoms have length 1 or 0; `energies` is their squares where `known`."""
+    n, m = correlations.shape
+    real, lanes, eps = gram.dtype.type, width(gram), np.finfo(gram.dtype).eps
+    counts, indices, values = np.zeros(n, np.int64), np.empty(n * k, np.int32), np.empty(n * k, gram.dtype)
+    chosen, weights, pivots, shares = (
+        np.empty(k, np.int32),
+        np.empty(k, gram.dtype),
+        np.empty(k, gram.dtype),
+        np.empty(k, gram.dtype),
+    )
+    basis, work = aligned(gram, 1 if rule == MP else k), aligned(gram, 3)
+    current, room = work[0], work[1]  # the residual's correlations, and what an atom's score is divided by
+    source = gram if gram.size else work
+    divides, dependent, negligible = rule == OLS or known.size > 0, 100 * eps, (16 * eps) ** 2
+    used = 0
+    for i in range(n):
+        length = length_of(signals[i])
+        if length == 0 or length <= np.sqrt(max_error):
+            continue
+        left, allowed, e = 1.0, max_error / length / length - 8 * eps, i if known.size else 0
+        t = atom = 0
+        weight = pivot = real(0)
+        for step in range(k * MOST_MP_STEPS):
+            depth, row = (0 if rule == MP else t - 1), (atom if gram.size else 2)
+            places = counting(gram)
+            best = best_places = places * 0
+            for j in range(0, m, lanes):
+                if step == 0:
+                    c, r = load(correlations, (i, j)) * (1 / length), load(energies, (e, j))
+                    store(room, j, r)
+                else:
+                    direction, r = load(source, (row, j)), load(room, j)
+                    for s in range(depth):
+                        direction = direction - shares[s] * load(basis, (s, j))
+                    direction = direction * pivot
+                    store(basis, (depth, j), direction)
+                    c = load(current, j) - weight * direction
+                    if rule == OLS:
+                        r = r - direction * direction
+                        store(room, j, r)
+                store(current, j, c)
+                scores = c * (if_above(c, 0, c, 0) if positive else c)
+                if divides:
+                    scores = if_above(r, dependent, scores / r, 0)
+                best, best_places = keep_best(scores, places, best, best_places)
+                places = places + lanes
+            top, atom = winner(best, best_places)
+            remaining, slot = energies[e, atom], t
+            for s in range(t):
+                if chosen[s] == atom:
+                    slot = s
+                if rule != MP:
+                    shares[s] = basis[s, atom]
+                    remaining -= shares[s] * shares[s]
+            if top <= negligible or current[atom] ** 2 <= negligible * energies[e, atom] or remaining <= dependent:
+                break
+            if slot < t and rule != MP:
+                break
+            pivot = real(1) / np.sqrt(remaining)
+            weight = current[atom] * pivot
+            if slot == t:
+                chosen[t], weights[t], pivots[t] = atom, 0, pivot
+                t += 1
+            weights[slot] += weight
+            left -= weight * weight
+            if t == k or (allowed > 0 and left <= allowed):
+                break
+            if not gram.size:
+                compute_gram_row(work[2], columns, atom, known, i)
+        for s in range(t - 1, -1, -1):
+            for later in range(s + 1, 0 if rule == MP else t):
+                weights[s] -= basis[s, chosen[later]] * weights[later]
+            weights[s] *= pivots[s]
+        kept = 0
+        for s in range(t):  # an early choice can turn out not to be needed
+            chosen[kept], weights[kept] = chosen[s], weights[s]
+            kept += weights[s] * weights[s] > negligible
+        counts[i] = kept
+        used = emit(chosen, weights, kept, length, scales, indices, values, used)
+    return counts, indices[:used].copy(), values[:used].copy()
