@@ -16,13 +16,13 @@ def fewbits_step(first_batch, n_features, k, rate, dead=None):
     sae = fb.SparseAutoencoder(n_features, k, random_state=0).partial_fit(first_batch)
     if dead is None:
         return (sae.partial_fit,)
-    trainer.REVIVAL_STEPS = 1  # the worst case: the whole tenth dies again, and is revived, in every step
+    trainer.REVIVAL_STEPS = 1  # the worst case: the tenth dies again in every step, and each step revives all it may
 
     def step(batch):
         sae._trainer.held["encoder_bias"][dead] = -1e6
         sae._trainer.held["silence"][dead] = 1e9
         sae.partial_fit(batch)
-        assert (sae.encoder_bias_ > -1e5).all()
+        assert np.sum(sae.encoder_bias_[dead] > -1e5) == min(dead.sum(), BATCH // 4)
 
     return (step,)
 

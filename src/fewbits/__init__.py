@@ -4,6 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fewbits.images.restore import denoise as denoise
+    from fewbits.images.restore import inpaint as inpaint
+    from fewbits.images.restore import estimate_sigma as estimate_sigma
+    from fewbits.images.frames import patches as patches
+    from fewbits.images.frames import overlap_add as overlap_add
+    from fewbits.images.frames import whiten as whiten
+    from fewbits.reports.models import report as report
     from fewbits.dictionary.kmeans import KMeans as KMeans
     from fewbits.dictionary.ksvd import KSVD as KSVD
     from fewbits.dictionary.lasso import LassoDictionary as LassoDictionary
@@ -18,6 +25,13 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _HOMES = {
+    "denoise": "images.restore",
+    "inpaint": "images.restore",
+    "estimate_sigma": "images.restore",
+    "patches": "images.frames",
+    "overlap_add": "images.frames",
+    "whiten": "images.frames",
+    "report": "reports.models",
     "KMeans": "dictionary.kmeans",
     "KSVD": "dictionary.ksvd",
     "LassoDictionary": "dictionary.lasso",

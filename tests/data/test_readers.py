@@ -4,11 +4,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fewbits as fb
-from fewbits.data.files import read_rows
+from fewbits.cli.inputs import dictionary_rows
 from fewbits.data.shards import ShardedRows
 from fewbits.data.text import documents
 
 TEXT = "Café “one”\n\ntwo\n"
+
+
+def read_rows(path, key=None):
+    return dictionary_rows(path, key, None)[0]
 
 
 def read(texts, **options):

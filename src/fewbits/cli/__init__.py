@@ -11,9 +11,15 @@ from fewbits.errors import InputError, first_line
 COMMANDS = {
     "features": ("features:features", "Turn a language model and some text into a report of features."),
     "encode": ("dictionaries:encode", "Write the sparse codes of some rows."),
+    "denoise": ("images:denoise", "Remove white noise from an image or a signal."),
+    "inpaint": ("images:inpaint", "Fill the missing pixels of an image, or the gaps in a signal."),
+    "report": ("report:report", "Write a page about a model and some data."),
     "info": ("info:info", "Describe a model file or a run."),
 }
 KINDS = {
+    "ksvd": ("KSVD", "A dictionary, by K-SVD."),
+    "lasso": ("LassoDictionary", "A dictionary, with an L1 penalty."),
+    "kmeans": ("KMeans", "Cluster centres."),
     "sae": ("SparseAutoencoder", "A sparse autoencoder."),
 }
 

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-import fewbits
+from fewbits.cli.inputs import dictionary_rows, load_model
 from fewbits.cli.options import Key, Overwrite, check_output
-from fewbits.data.files import CODE_SUFFIXES, read_rows, write_codes
+from fewbits.data.files import CODE_SUFFIXES, write_codes
 
 
 def encode(model: Path, data: Path, /, *, out: Path, key: Key = None, overwrite: Overwrite = False) -> None:
@@ -15,10 +15,11 @@ def encode(model: Path, data: Path, /, *, out: Path, key: Key = None, overwrite:
     model
         A model file, or a run's folder.
     data
-        A .npy, .npz or CSV file with a sample in each row.
+        A .npy, .npz or CSV file with a sample in each row; or images, which are coded a patch at a time.
     out
         .npz for scipy.sparse.load_npz, .npy for a dense array, or .csv for lines of row,atom,value.
     """
     check_output(out, overwrite, model, data, suffixes=CODE_SUFFIXES)
-    loaded = fewbits.load(model)
-    write_codes(out, getattr(loaded, "dictionary", loaded).transform(read_rows(data, key)))
+    dictionary = load_model(model, "transform")
+    rows, _ = dictionary_rows(data, key, dictionary.trained_on_.get("patching"))
+    write_codes(out, dictionary.transform(rows))

@@ -10,13 +10,14 @@ import numpy as np
 from scipy import sparse
 
 from fewbits.data.delimited import read_numbers
-from fewbits.data.rows import Rows, block_rows, checked_rows
+from fewbits.data.rows import block_rows
 from fewbits.errors import InputError, first_line
 from fewbits.memory import require_memory
 from fewbits.storage import replacing, require_space
 from fewbits.threads import blocks
 
-CODE_SUFFIXES = (".npz", ".npy", ".csv")
+ARRAY_SUFFIXES = (".npy", ".csv")
+CODE_SUFFIXES = (".npz", *ARRAY_SUFFIXES)
 
 
 def _member(path: Path, archive: Any, key: str | None) -> np.ndarray:
@@ -49,8 +50,18 @@ def read_array(path: Path, key: str | None = None) -> np.ndarray:
         raise InputError(f"{path} is damaged, or is not an array of numbers ({reason}).") from error
 
 
-def read_rows(path: Path, key: str | None = None) -> Rows:
-    return checked_rows(read_array(path, key), str(path))
+def write_array(path: Path, array: np.ndarray, header: str = "") -> None:
+    """.npy, or .csv with a line for each item."""
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        if path.suffix.lower() == ".npy":
+            np.save(file, array)
+        else:
+            form = "%d" if array.dtype.kind != "f" else f"%.{_digits(array.dtype)}g"
+            np.savetxt(file, array.reshape(len(array), -1), form, ",", header=header, comments="")
+
+
+def _digits(dtype: np.dtype) -> int:
+    return 9 if dtype == np.float32 else 17
 
 
 def write_codes(path: Path, codes: sparse.csr_array) -> None:
@@ -70,7 +81,7 @@ def write_codes(path: Path, codes: sparse.csr_array) -> None:
                 file.write(codes[part].toarray().data)
         else:
             file.write(b"row,atom,value\n")
-            digits = 9 if codes.dtype == np.float32 else 17
+            digits = _digits(codes.dtype)
             for part in blocks(codes.shape[0], 4096):
                 entries = codes[part].tocoo()
                 triples = zip((entries.row + part.start).tolist(), entries.col.tolist(), entries.data.tolist())

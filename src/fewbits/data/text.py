@@ -9,6 +9,7 @@ from pathlib import Path
 
 import webencodings
 
+from fewbits.data.folders import files_in
 from fewbits.errors import InputError
 
 Texts = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -64,18 +65,6 @@ def _json_documents(path: Path, encoding: str) -> Iterator[str]:
         yield record
 
 
-def _files(path: Path) -> list[Path]:
-    if not path.exists():
-        raise InputError(f"{path}: no such file or folder.")
-    if not path.is_dir():
-        return [path]
-    visible = (p for p in path.rglob("*") if not any(part.startswith(".") for part in p.relative_to(path).parts))
-    found = sorted(p for p in visible if p.suffix.lower() in FOLDER_SUFFIXES and p.is_file())
-    if not found:
-        raise InputError(f"{path} holds no file ending in {', '.join(FOLDER_SUFFIXES)}. Name other files one by one.")
-    return found
-
-
 def _is_path(item: object) -> bool:
     if not isinstance(item, str):
         return isinstance(item, os.PathLike)
@@ -98,7 +87,7 @@ def documents(texts: Texts, encoding: str = "utf-8") -> Iterator[Iterable[str]]:
         elif not isinstance(item, os.PathLike):
             raise InputError(f"texts must be strings or paths, not {type(item).__name__}.")
         else:
-            for path in _files(Path(item)):
+            for path in files_in(Path(item), FOLDER_SUFFIXES):
                 if path.suffix.lower() in JSON_LINES:
                     yield from ([text] for text in _json_documents(path, encoding))
                 else:

@@ -67,3 +67,20 @@ def measure(reconstruct: Reconstruct, rows: Rows) -> dict[str, float]:
         "l0": float(np.sum(uses) / len(rows)),
         "dead_fraction": float(np.mean(uses == 0)),
     }
+
+
+def pca_coder(sample: np.ndarray, k: int, kept: int = 0) -> tuple[Reconstruct, np.ndarray]:
+    """The baseline of k principal components, and the first max(k, kept) of them."""
+    from sklearn.decomposition import PCA
+
+    solver = "covariance_eigh" if sample.shape[1] <= 1024 else "randomized"
+    centre = sample.mean(axis=0)  # that solver subtracts the mean after squaring, which float32 cannot bear
+    with np.errstate(invalid="ignore", divide="ignore"):  # rows that are all alike have no variance to share out
+        pca = PCA(min(max(k, kept), *sample.shape), svd_solver=solver, random_state=0)
+        directions = pca.fit(sample - centre if len(sample) > 1 else np.zeros((2, sample.shape[1]))).components_
+
+    def reconstruct(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        codes = (rows - centre) @ directions[:k].T
+        return codes, codes @ directions[:k] + centre
+
+    return reconstruct, directions

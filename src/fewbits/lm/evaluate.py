@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from sklearn.decomposition import PCA
 
 from fewbits.data.rows import block_rows, sample_rows
-from fewbits.dictionary.metrics import Reconstruct, measure
+from fewbits.dictionary.metrics import measure, pca_coder
 from fewbits.lm.harvest import Activations
 from fewbits.progress import progress
 from fewbits.sae.estimator import SparseAutoencoder
@@ -18,18 +17,6 @@ SPLICED_TOKENS = 12_000  # each is run through the whole model five times
 SPLICED_BATCH = 512  # logits are large
 BASELINE_VALUES = 2**24
 Replace = Callable[[np.ndarray], np.ndarray]
-
-
-def _pca(sample: np.ndarray, k: int) -> Reconstruct:
-    solver = "covariance_eigh" if sample.shape[1] <= 1024 else "randomized"
-    centre = sample.mean(axis=0)  # that solver subtracts the mean after squaring, which float32 cannot bear
-    pca = PCA(min(k, *sample.shape), svd_solver=solver, random_state=0).fit(sample - centre)
-
-    def reconstruct(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        codes = pca.transform(rows - centre)
-        return codes, pca.inverse_transform(codes) + centre
-
-    return reconstruct
 
 
 def cross_entropies(
@@ -74,7 +61,7 @@ def evaluate(dictionary: SparseAutoencoder, activations: Activations, verbose: b
         )
         coders = {
             "dictionary": dictionary.reconstruct,
-            "pca": _pca(sample, dictionary.k),
+            "pca": pca_coder(sample, dictionary.k)[0],
             "random": dictionary.untrained(sample).reconstruct,
         }
         del sample

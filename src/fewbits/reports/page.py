@@ -26,13 +26,13 @@ def render(template: str, **values: Any) -> str:
     return environment.get_template(template).render(**values)
 
 
-def plot(draw: Callable[[Any], object], x_label: str, y_label: str) -> Markup:
+def plot(draw: Callable[[Any], object], x_label: str, y_label: str, height: float = 2.7) -> Markup:
     """What draw(axes) draws, as SVG to put in a page."""
     import matplotlib
     from matplotlib.figure import Figure
 
     with matplotlib.rc_context(_STYLE):
-        figure = Figure(figsize=(4.6, 2.7), layout="constrained")
+        figure = Figure(figsize=(4.6, height), layout="constrained")
         draw(figure.add_subplot(xlabel=x_label, ylabel=y_label))
         text = io.StringIO()
         blank = dict.fromkeys(("Creator", "Date", "Format", "Type"))

@@ -1,0 +1,38 @@
+"""What a command's MODEL and DATA stand for."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import fewbits
+from fewbits.data.files import read_array
+from fewbits.data.pictures import is_pictures
+from fewbits.data.rows import checked_rows
+from fewbits.errors import InputError
+
+
+def load_model(path: Path, needs: str | None = None) -> Any:
+    """A model, or a run's dictionary. It must have the method `needs`."""
+    loaded = fewbits.load(path)
+    model = getattr(loaded, "dictionary", loaded)
+    if needs and not hasattr(model, needs):
+        raise InputError(f"{path} holds a {type(model).__name__}, which this command is not for.")
+    return model
+
+
+def dictionary_rows(
+    data: Path, key: str | None, patching: dict[str, Any] | None, n: int | None = None, seed: int = 0
+) -> tuple[Any, dict[str, Any]]:
+    """Rows from an array of items or from photos, and what a model should remember of them."""
+    if not is_pictures(data):
+        array = read_array(data, key)
+        rows = array.reshape(len(array), -1) if array.ndim > 2 and array.size else array
+        return checked_rows(rows, str(data)), {"shape": np.shape(array)[1:]}
+    if patching is None:
+        raise InputError(f"this model was not fitted on image files, so it cannot read {data}. Give it an array.")
+    from fewbits.images.photos import Patching
+
+    cutter = Patching(**patching)
+    rows = cutter.rows(data, n, seed)
+    return rows, {"shape": (cutter.size, cutter.size, cutter.channels), "patching": vars(cutter)}

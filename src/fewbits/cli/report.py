@@ -1,0 +1,28 @@
+"""fewbits report"""
+
+from pathlib import Path
+
+import fewbits
+from fewbits.cli.inputs import dictionary_rows, load_model
+from fewbits.cli.options import Key, Overwrite, check_output
+from fewbits.reports.models import page_path
+
+REPORTED_PATCHES = 50_000
+
+
+def report(model: Path, data: Path, /, *, out: Path, key: Key = None, overwrite: Overwrite = False) -> None:
+    """Write a page about a model and some data.
+
+    Parameters
+    ----------
+    model
+        A model file.
+    data
+        Data of the kind that the model was fitted on.
+    out
+        An .html file, or a folder for index.html.
+    """
+    check_output(page_path(out), overwrite, model, data)
+    fitted = load_model(model)
+    rows, _ = dictionary_rows(data, key, fitted.trained_on_.get("patching"), REPORTED_PATCHES)
+    print(f"Open {fewbits.report(fitted, rows, out, overwrite=True)}")

@@ -1,0 +1,1 @@
+"""Photos and long signals, a patch at a time."""

@@ -1,0 +1,39 @@
+"""Rows for a dictionary, from image files."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from fewbits.data.pictures import picture_files, read_picture
+from fewbits.errors import InputError
+from fewbits.images.frames import patches, whiten
+
+LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
+
+
+@dataclass
+class Patching:
+    """How photos become rows: values from 0 to 1, perhaps whitened, in patches that have their means taken away."""
+
+    size: int
+    whiten: bool
+    channels: int | None = None  # until it is known, three if any photo is in colour
+
+    def _rows(self, path: Path, n: int | None, seed: int) -> np.ndarray:
+        pixels = np.atleast_3d(read_picture(path).pixels)
+        unit = np.iinfo(pixels.dtype).max if pixels.dtype.kind == "u" else 1
+        pixels = pixels[:, :, : 1 if pixels.shape[2] < 3 else 3] / np.float32(unit)
+        pixels = pixels @ LUMA if self.channels == 1 and pixels.shape[2] == 3 else pixels
+        try:
+            pixels = (whiten(pixels) / self.size if self.whiten else pixels).astype(np.float32)  # patches of length ≈ 1
+            return patches(pixels, self.size, stride=self.size, n=n, centre=True, random_state=seed)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from error
+
+    def rows(self, path: Path, n: int | None = None, seed: int = 0) -> np.ndarray:
+        """About n patches drawn evenly from the files, or without n those that tile each file."""
+        files = picture_files(path)
+        parts = [self._rows(file, n and -(-n // len(files)), seed + number) for number, file in enumerate(files)]
+        self.channels = self.channels or max(part.shape[1] for part in parts) // self.size**2
+        return np.concatenate([part.repeat(self.size**2 * self.channels // part.shape[1], axis=1) for part in parts])

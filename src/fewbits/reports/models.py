@@ -1,0 +1,31 @@
+"""One page about a fitted model and some data."""
+
+from pathlib import Path
+from typing import Any
+
+from fewbits.dictionary.base import Dictionary
+from fewbits.errors import InputError
+from fewbits.reports.dictionary import dictionary_page
+from fewbits.storage import Location, write_text
+
+MARK = b'<meta name="generator" content="fewbits report">'
+
+
+def page_path(out: Location) -> Path:
+    return Path(out) if Path(out).suffix.lower() in (".html", ".htm") else Path(out) / "index.html"
+
+
+def report(model: Any, X: Any, out: Location = "report", *, overwrite: bool = False) -> Path:
+    """Write one self-contained page about `model` on X, and return its path.
+
+    `out` is an .html file, or a folder for index.html. Without `overwrite`, only an earlier report is replaced.
+    """
+    path = page_path(out)
+    if path.is_file() and not overwrite:
+        with path.open("rb") as file:
+            if MARK not in file.read(1024):
+                raise InputError(f"{path} exists, and is not a report. Choose another out, or pass overwrite=True.")
+    if not isinstance(model, Dictionary):
+        raise InputError(f"a report needs a fitted fewbits model, not {type(model).__name__}.")
+    write_text(path, dictionary_page(model, X))
+    return path
