@@ -13,7 +13,7 @@ def directions(*degrees):
     return np.c_[np.cos(np.radians(degrees)), np.sin(np.radians(degrees))]
 
 
-rng = np.random.default_rng(0)
+rng = np.random.default_rng(4)
 X = directions(0, 60, 120).repeat(100, 0) * rng.uniform(-1, 1, (300, 1)) + rng.normal(0, 0.03, (300, 2))
 bad_start = directions(27, 117, 121.7)
 models = {
@@ -32,5 +32,7 @@ for axes, (name, model) in zip(figure.subplots(2, 3).flat, models.items()):
     axes.scatter(*X.T, s=5, color="grey")
     for atom in model.components_:
         axes.plot(*np.outer(atom, [-1.1, 1.1]), color="C1")
-    axes.set(title=f"{name}\nerror {error:.4f}", aspect="equal", xlim=(-1.2, 1.2), ylim=(-1.2, 1.2), xticks=[], yticks=[])
+    axes.set(
+        title=f"{name}\nerror {error:.4f}", aspect="equal", xlim=(-1.2, 1.2), ylim=(-1.2, 1.2), xticks=[], yticks=[]
+    )
 figure.savefig(sys.argv[1] if sys.argv[1:] else "star.png", dpi=80)

@@ -2,15 +2,20 @@ import runpy
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 SMALL = {"star": [], "shops": [], "compressed_sensing": [], "photo_atoms": ["--patches", "1000"]}
+SMALL |= {"parameters": [], "binary_images": ["--data", "images.npz"]}
 
 
 @pytest.mark.parametrize("name", SMALL)
 def test_example_draws_its_picture(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    grey = np.random.default_rng(0).integers(256, size=(120, 4, 4))
+    np.savez("images.npz", train_images=grey, test_images=grey[:60])
     monkeypatch.setattr(sys, "argv", [name, str(tmp_path / "picture.png"), *SMALL[name]])
     runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
     assert len(Image.open(tmp_path / "picture.png").convert("L").getcolors()) > 20

@@ -4,27 +4,41 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fewbits.images.restore import denoise as denoise
-    from fewbits.images.restore import inpaint as inpaint
-    from fewbits.images.restore import estimate_sigma as estimate_sigma
-    from fewbits.images.frames import patches as patches
-    from fewbits.images.frames import overlap_add as overlap_add
-    from fewbits.images.frames import whiten as whiten
-    from fewbits.reports.models import report as report
+    from fewbits.density.auto import AutoDensity as AutoDensity
+    from fewbits.density.bayes_net import BayesNet as BayesNet
+    from fewbits.density.causality import causality_leaks as causality_leaks
+    from fewbits.density.chain_rule import ChainRuleTable as ChainRuleTable
+    from fewbits.density.fvsbn import FVSBN as FVSBN
+    from fewbits.density.made import MADE as MADE
+    from fewbits.density.nade import NADE as NADE
+    from fewbits.dictionary.coders import sparse_code as sparse_code
+    from fewbits.dictionary.dct import dct_dictionary as dct_dictionary
     from fewbits.dictionary.kmeans import KMeans as KMeans
     from fewbits.dictionary.ksvd import KSVD as KSVD
     from fewbits.dictionary.lasso import LassoDictionary as LassoDictionary
-    from fewbits.dictionary.dct import dct_dictionary as dct_dictionary
-    from fewbits.dictionary.coders import sparse_code as sparse_code
     from fewbits.errors import InputError as InputError
+    from fewbits.images.frames import overlap_add as overlap_add
+    from fewbits.images.frames import patches as patches
+    from fewbits.images.frames import whiten as whiten
+    from fewbits.images.restore import denoise as denoise
+    from fewbits.images.restore import estimate_sigma as estimate_sigma
+    from fewbits.images.restore import inpaint as inpaint
     from fewbits.lm.features import features as features
     from fewbits.lm.harvest import harvest as harvest
     from fewbits.loading import load as load
+    from fewbits.reports.models import report as report
     from fewbits.sae.estimator import SparseAutoencoder as SparseAutoencoder
 
 __version__ = "0.1.0"
 
 _HOMES = {
+    "ChainRuleTable": "density.chain_rule",
+    "BayesNet": "density.bayes_net",
+    "FVSBN": "density.fvsbn",
+    "NADE": "density.nade",
+    "MADE": "density.made",
+    "AutoDensity": "density.auto",
+    "causality_leaks": "density.causality",
     "denoise": "images.restore",
     "inpaint": "images.restore",
     "estimate_sigma": "images.restore",

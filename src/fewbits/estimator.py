@@ -1,6 +1,7 @@
 """What every model shares: scikit-learn's conventions, and one file."""
 
-from typing import Any, Self
+from dataclasses import dataclass, field
+from typing import Any, Self, TypeVar, dataclass_transform
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -10,6 +11,27 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from fewbits.data.rows import Rows, checked_rows
 from fewbits.errors import InputError, first_line
 from fewbits.storage import Location, save_arrays
+
+T = TypeVar("T")
+
+
+@dataclass_transform(field_specifiers=(field,))
+def options(model_class: type[T]) -> type[T]:
+    """Makes a model's annotated fields, and those that it inherits, the parameters of its constructor."""
+    return dataclass(model_class, repr=False, eq=False)
+
+
+def seed_from(random_state: Any) -> int:
+    if isinstance(random_state, np.random.Generator):
+        return int(random_state.integers(2**31))
+    try:
+        return int(check_random_state(random_state).randint(2**31))
+    except ValueError as error:
+        raise InputError(f"random_state: {first_line(error)}.") from error
+
+
+def _is_array(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype != object
 
 
 def _is_fitted_name(name: str) -> bool:
@@ -24,22 +46,20 @@ class Model(BaseEstimator):
     trained_on_: dict[str, Any]
 
     def _seed(self) -> int:
-        if isinstance(self.random_state, np.random.Generator):
-            return int(self.random_state.integers(2**31))
-        try:
-            return int(check_random_state(self.random_state).randint(2**31))
-        except ValueError as error:
-            raise InputError(f"random_state: {first_line(error)}.") from error
+        return seed_from(self.random_state)
 
     def _rows(self, X: Any, reset: bool = False) -> Rows:
         if not reset:
             check_is_fitted(self)
         rows = checked_rows(X)
+        self._check_columns(X, rows, reset)
+        return rows
+
+    def _check_columns(self, X: Any, rows: Rows, reset: bool = False) -> None:
         try:
             validate_data(self, X if hasattr(X, "columns") else rows, reset=reset, skip_check_array=True)
         except ValueError as error:
             raise InputError(str(error)) from error
-        return rows
 
     def stored_options(self) -> dict[str, Any]:
         options = self.get_params(deep=False)
@@ -47,25 +67,34 @@ class Model(BaseEstimator):
             options["random_state"] = None
         return options
 
-    def save(self, path: Location) -> None:
-        """Write one .safetensors file, which `fewbits.load` opens. A failed write leaves an older file as it was."""
-        check_is_fitted(self)
+    def contents(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """The facts and arrays of its file. The arrays of a dict `a` are named a.key."""
         fitted = {name: value for name, value in vars(self).items() if _is_fitted_name(name)}
         facts: dict[str, Any] = {"class": type(self).__name__, "options": {}, "fitted": {}}
         arrays = {}
         for group, values in ("options", self.stored_options()), ("fitted", fitted):
             for name, value in values.items():
-                if isinstance(value, np.ndarray) and value.dtype != object:
+                if _is_array(value):
                     arrays[name] = value
+                elif isinstance(value, dict) and value and all(map(_is_array, value.values())):
+                    arrays |= {f"{name}.{key}": array for key, array in value.items()}
                 else:
-                    facts[group][name] = value
-        save_arrays(path, facts, arrays)
+                    facts[group][name] = list(value) if isinstance(value, range) else value
+        return facts, arrays
+
+    def save(self, path: Location) -> None:
+        """Write one .safetensors file, which `fewbits.load` opens. A failed write leaves an older file as it was."""
+        check_is_fitted(self)
+        save_arrays(path, *self.contents())
 
     @classmethod
     def restore(cls, path: Location, facts: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
         """The model that `save` wrote, from the contents of `path`."""
         try:
-            stored = facts["options"] | facts["fitted"] | arrays
+            stored = facts["options"] | facts["fitted"]
+            for name, array in arrays.items():
+                owner, _, key = name.partition(".")
+                stored[owner] = {**stored.get(owner, {}), key: array} if key else array
             model = cls(**{name: value for name, value in stored.items() if not name.endswith("_")})
             for name in filter(_is_fitted_name, stored):
                 setattr(model, name, stored[name])

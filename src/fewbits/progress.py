@@ -12,22 +12,29 @@ LOG_SECONDS = 15
 
 
 @contextmanager
-def progress(title: str, shown: bool = True, start: float = 0.0) -> Iterator[Callable[[float], None]]:
-    """Yields a function to call with the share done. A terminal or notebook gets a bar, and a log gets lines."""
+def progress(title: str, shown: bool = True, start: float = 0.0) -> Iterator[Callable[..., None]]:
+    """Yields a function to call with the share done, and a note. A terminal gets a bar, and a log lines."""
     began = logged = time.monotonic()
     live = shown and (console.is_terminal or console.is_jupyter)
-    columns = TextColumn(title), BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), TextColumn("left")
+    columns = (
+        TextColumn("{task.description}"),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeRemainingColumn(),
+        TextColumn("left"),
+    )
     bar = Progress(*columns, console=console, transient=True, refresh_per_second=2)
     task = bar.add_task(title, total=1, completed=start)  # type: ignore[arg-type]
 
-    def update(done: float) -> None:
+    def update(done: float, note: str = "") -> None:
         nonlocal logged
         now = time.monotonic()
         if live:
-            bar.update(task, completed=done)
-        elif shown and done > start and now - logged > LOG_SECONDS:
+            bar.update(task, completed=done, description=f"{title} {note}")
+        elif shown and (done > start or note) and now - logged > LOG_SECONDS:
             logged = now
-            console.print(f"{title}: {done:.0%}, {(now - began) * (1 - done) / (done - start):.0f} s left")
+            left = f"{done:.0%}, {(now - began) * (1 - done) / (done - start):.0f} s left" if done > start else ""
+            console.print(f"{title}: {', '.join(filter(None, (note, left)))}")
 
     if live:
         bar.start()

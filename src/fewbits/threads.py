@@ -71,6 +71,16 @@ def blocks(total: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, total)) for start in range(0, total, size)]
 
 
+class _Abandoned(Exception):
+    pass
+
+
+def stop_if_abandoned() -> None:
+    """For long work inside `map_blocks` to call: it ends when another block has failed, or met Ctrl-C."""
+    if getattr(_local, "working", False) and _local.failures:
+        raise _Abandoned
+
+
 def map_blocks(work: Callable[[slice], T], total: int, size: int) -> list[T]:
     """work(block) for each block of range(total), in order. Blocks do not depend on the thread count."""
     parts = blocks(total, size)
@@ -81,12 +91,14 @@ def map_blocks(work: Callable[[slice], T], total: int, size: int) -> list[T]:
     waiting = iter(enumerate(parts))
 
     def drain() -> None:
-        _local.working = True
+        _local.working, _local.failures = True, failures
         try:
             for number, part in waiting:
                 results[number] = work(part)
                 if failures:
                     break
+        except _Abandoned:
+            pass
         except BaseException as error:
             failures[number] = error
         finally:
@@ -95,8 +107,11 @@ def map_blocks(work: Callable[[slice], T], total: int, size: int) -> list[T]:
     helpers = thread_count() - 1
     with serial_blas():
         futures = [_pool(helpers).submit(drain) for _ in range(min(helpers, len(parts) - 1))]
-        drain()
-        wait(futures)
+        try:
+            drain()
+            wait(futures)
+        except KeyboardInterrupt as error:
+            failures[-1] = error
     if failures:
         raise failures[min(failures)]
     return [results[number] for number in range(len(parts))]

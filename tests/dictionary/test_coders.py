@@ -80,7 +80,9 @@ def test_basis_pursuit_agrees_with_a_linear_program(positive):
 def test_noisy_basis_pursuit_is_the_lasso_that_meets_the_bound():
     X, atoms = problem(n=8)
     for x, z in zip(X, code(X, atoms, "lasso")):
-        np.testing.assert_allclose(code(x, atoms, "basis_pursuit", max_error=np.sum((x - z @ atoms) ** 2))[0], z, atol=1e-6)
+        np.testing.assert_allclose(
+            code(x, atoms, "basis_pursuit", max_error=np.sum((x - z @ atoms) ** 2))[0], z, atol=1e-6
+        )
 
 
 def test_positive_omp_is_non_negative_least_squares_on_its_atoms():
@@ -100,7 +102,9 @@ def test_lasso_codes_meet_the_optimality_condition(seed, dim, n_atoms, alpha, dt
     np.testing.assert_allclose(correlations[codes != 0], alpha * np.sign(codes[codes != 0]), atol=slack)
 
 
-@given(st.integers(0, 999), st.integers(1, 20), st.integers(1, 150), st.integers(1, 30), st.sampled_from(["omp", "ols"]))
+@given(
+    st.integers(0, 999), st.integers(1, 20), st.integers(1, 150), st.integers(1, 30), st.sampled_from(["omp", "ols"])
+)
 def test_residuals_are_orthogonal_to_the_chosen_atoms(seed, dim, n_atoms, k, method):
     X, atoms = problem(8, dim, n_atoms, seed)
     codes = code(X, atoms, method, k=k)
@@ -165,7 +169,9 @@ def test_greedy_coders_stop_when_done(method, dtype):
 @pytest.mark.parametrize("factor", [1e-20, 1e-4, 1e20])
 def test_scale_changes_only_the_values(method, factor):
     X, atoms = (a.astype(np.float32) for a in problem())
-    scaled = code(X * np.float32(factor), atoms, method, **({"alpha": 0.3 * factor} if "alpha" in SETTINGS[method] else {}))
+    scaled = code(
+        X * np.float32(factor), atoms, method, **({"alpha": 0.3 * factor} if "alpha" in SETTINGS[method] else {})
+    )
     np.testing.assert_allclose(scaled / factor, code(X, atoms, method), atol=1e-2 if method == "ista" else 1e-3)
 
 

@@ -27,7 +27,7 @@ def directions(*degrees):
 
 @pytest.fixture(scope="module")
 def star():
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(4)
     return directions(0, 60, 120).repeat(100, 0) * rng.uniform(-1, 1, (300, 1)) + rng.normal(0, 0.03, (300, 2))
 
 
@@ -93,7 +93,7 @@ def test_the_textbook_step_takes_exact_singular_vectors():
         fb.KSVD(48, 3, max_iter=40),
         fb.KSVD(48, 3, "ols", max_iter=40),
         fb.KSVD(48, 3, positive=True, max_iter=40),
-        fb.KSVD(48, coder="lasso", alpha=0.2, max_iter=40),
+        fb.KSVD(48, coder="lasso", alpha=0.4, max_iter=40),
         fb.KSVD(48, coder=lambda X, atoms: fb.sparse_code(X, atoms, k=3).toarray(), max_iter=40),
         fb.LassoDictionary(48, 0.2, batch_size=None),
         fb.LassoDictionary(48, 0.2, batch_size=128),
@@ -126,7 +126,9 @@ def test_alpha_has_one_meaning(coder):
 
 
 @every_learner
-@pytest.mark.parametrize("X", [planted(1)[0], planted(2)[0], np.ones((30, 5)), np.zeros((30, 5))], ids="1 2 = 0".split())
+@pytest.mark.parametrize(
+    "X", [planted(1)[0], planted(2)[0], np.ones((30, 5)), np.zeros((30, 5))], ids=["1", "2", "=", "0"]
+)
 def test_degenerate_rows(learner, X):
     model = clone(learner).fit(X)
     assert np.isfinite(model.components_).all() and np.isfinite(model.transform(X).data).all()
@@ -134,7 +136,9 @@ def test_degenerate_rows(learner, X):
         np.testing.assert_allclose(np.linalg.norm(model.components_, axis=1), 1, atol=1e-5)
 
 
-@pytest.mark.parametrize("learner", [fb.KSVD(80, 3, max_iter=8), fb.LassoDictionary(80, max_iter=3), fb.KMeans(80)], ids=repr)
+@pytest.mark.parametrize(
+    "learner", [fb.KSVD(80, 3, max_iter=8), fb.LassoDictionary(80, max_iter=3), fb.KMeans(80)], ids=repr
+)
 def test_threads_and_earlier_fits_change_nothing(learner, monkeypatch):
     X, model, found = planted(9000)[0], clone(learner).set_params(random_state=1), []
     for threads in "1", "2":
@@ -176,7 +180,9 @@ def test_cosines():
     complete = fb.dct_dictionary((4, 6), 24)
     np.testing.assert_allclose(complete @ complete.T, np.eye(24), atol=1e-12)
     overcomplete = fb.dct_dictionary((8, 8), 256)
-    assert np.linalg.matrix_rank(overcomplete) == 64 and np.abs(overcomplete @ overcomplete.T - np.eye(256)).max() < 0.999
+    assert (
+        np.linalg.matrix_rank(overcomplete) == 64 and np.abs(overcomplete @ overcomplete.T - np.eye(256)).max() < 0.999
+    )
 
 
 @parametrize_with_checks([fb.KSVD(5, 2, max_iter=3), fb.LassoDictionary(5, max_iter=3), fb.KMeans(3)])

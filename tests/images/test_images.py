@@ -11,7 +11,7 @@ import fewbits as fb
 from fewbits.data.pictures import read_picture
 from fewbits.images import frames
 
-COLOUR = load_sample_image("china.jpg")[120:211, 160:263]
+COLOUR = load_sample_image("flower.jpg")[120:211, 200:303]
 GREY = COLOUR.mean(axis=2)
 WAVE = np.sin(np.arange(3000) / 9) + 0.5 * np.sin(np.arange(3000) / 2.3)
 
@@ -36,7 +36,9 @@ def test_framing_agrees_with_scikit_learn():
 @given(st.lists(st.integers(5, 23), min_size=1, max_size=2), st.integers(1, 5), st.integers(1, 7), st.integers(0, 4))
 def test_every_pixel_is_covered_at_any_stride(sides, size, stride, channels):
     image = noisy(np.zeros(sides + [channels] * (channels > 0 and len(sides) == 2)), 1)
-    np.testing.assert_allclose(fb.overlap_add(fb.patches(image, size, stride=stride), image.shape, size, stride=stride), image)
+    np.testing.assert_allclose(
+        fb.overlap_add(fb.patches(image, size, stride=stride), image.shape, size, stride=stride), image
+    )
 
 
 def test_whitening_flattens_a_photos_spectrum():
@@ -102,7 +104,9 @@ def test_bad_input_names_its_cause(call, message):
 @pytest.mark.parametrize("channels", [1, 2, 3, 4])
 def test_the_command_keeps_size_depth_and_alpha(command, tmp_path, suffix, dtype, channels):
     unit = np.iinfo(dtype).max / 255
-    clean = np.dstack([COLOUR[:37, :41, : 1 if channels < 3 else 3], GREY[-37:, -41:]])[:, :, :channels].squeeze() * unit
+    clean = (
+        np.dstack([COLOUR[:37, :41, : 1 if channels < 3 else 3], GREY[-37:, -41:]])[:, :, :channels].squeeze() * unit
+    )
     image = noisy(clean, 20 * unit).clip(0, 255 * unit).astype(dtype)
     (tmp_path / "in.PNG").write_bytes(imagecodecs.png_encode(image))
     out = tmp_path / f"out.{suffix}"

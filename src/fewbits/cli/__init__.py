@@ -11,6 +11,10 @@ from fewbits.errors import InputError, first_line
 COMMANDS = {
     "features": ("features:features", "Turn a language model and some text into a report of features."),
     "encode": ("dictionaries:encode", "Write the sparse codes of some rows."),
+    "score": ("densities:score", "Write the likelihood and p-value of each item."),
+    "sample": ("densities:sample", "Draw new items."),
+    "complete": ("densities:complete", "Draw each gap given the values before it."),
+    "impute": ("densities:impute", "Fill gaps given all the other values."),
     "denoise": ("images:denoise", "Remove white noise from an image or a signal."),
     "inpaint": ("images:inpaint", "Fill the missing pixels of an image, or the gaps in a signal."),
     "report": ("report:report", "Write a page about a model and some data."),
@@ -21,6 +25,12 @@ KINDS = {
     "lasso": ("LassoDictionary", "A dictionary, with an L1 penalty."),
     "kmeans": ("KMeans", "Cluster centres."),
     "sae": ("SparseAutoencoder", "A sparse autoencoder."),
+    "chain-rule": ("ChainRuleTable", "The full table of probabilities."),
+    "bayes-net": ("BayesNet", "A Bayesian network."),
+    "fvsbn": ("FVSBN", "A logistic regression for each variable."),
+    "nade": ("NADE", "A network with one shared hidden layer."),
+    "made": ("MADE", "A masked network."),
+    "auto": ("AutoDensity", "The best mixture of those five that a search finds."),
 }
 
 

@@ -1,24 +1,28 @@
 """fewbits fit KIND"""
 
 import inspect
+import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import fewbits
 from fewbits.cli import KINDS
-from fewbits.cli.inputs import dictionary_rows
+from fewbits.cli.inputs import density_items, dictionary_rows
 from fewbits.cli.options import Command, Key, Overwrite, Quiet, check_output, options_of
 from fewbits.errors import check_count
 
 
-def _fit(model: Any, read: Callable[[], tuple[Any, dict[str, Any]]], data: Path, out: Path, overwrite: bool) -> None:
+def _fit(
+    model: Any, read: Callable[[], tuple[Any, dict[str, Any]]], data: Path, out: Path, overwrite: bool, *others: Path
+) -> None:
     model.check_options()
-    check_output(out, overwrite, data)
+    check_output(out, overwrite, data, *others)
     checkpoint = out.with_name(out.name + ".checkpoint")
     resumable = "checkpoint" in inspect.signature(model.fit).parameters
     rows, facts = read()
-    model.fit(rows, **({"checkpoint": checkpoint} if resumable else {}))
+    held_out = {"X_valid": facts.pop("X_valid")} if "X_valid" in facts else {}
+    model.fit(rows, **held_out, **({"checkpoint": checkpoint} if resumable else {}))
     model.trained_on_ |= facts | {"file": data.resolve().name}
     model.save(out)
     if resumable:
@@ -63,8 +67,61 @@ def _dictionary_command(model_class: Any) -> Command:
     return fit
 
 
+def _spelled(text: Any) -> Any:
+    """A word as it is; or numbers, such as 500,500; or JSON, such as {"2": [0, 1]}."""
+    try:
+        value = json.loads(text if text[:1] in ("[", "{") or "," not in text else f"[{text}]")
+    except ValueError:
+        return text
+    return {int(k) if k.isdecimal() else k: v for k, v in value.items()} if isinstance(value, dict) else value
+
+
+def _density_command(model_class: Any) -> Command:
+    spelled = dict.fromkeys(("order", "n_values", "parents", "hidden"), str | None)
+
+    @options_of(model_class, **spelled)  # type: ignore[arg-type]
+    def fit(
+        data: Path,
+        /,
+        *,
+        out: Path,
+        key: Key = None,
+        valid: Path | None = None,
+        valid_key: Key = None,
+        overwrite: Overwrite = False,
+        quiet: Quiet = False,
+        **options: Any,
+    ) -> None:
+        """Fit a density model to whole numbers from 0 up. A list is written as 2,0,1.
+
+        Parameters
+        ----------
+        data
+            A .npy, .npz or CSV file with an item in each row.
+        out
+            The model file to write, such as model.safetensors.
+        valid
+            Items for early stopping and for calibrating p-values. By default a fifth of the data is set aside.
+        """
+        model = model_class(**{k: _spelled(v) if k in spelled else v for k, v in options.items()})
+        if hasattr(model, "verbose"):
+            model.verbose = not quiet
+
+        def read() -> tuple[Any, dict[str, Any]]:
+            items, names = density_items(data, key)
+            model.trained_on_ = facts = {"names": names}
+            if valid or valid_key:
+                facts["X_valid"] = density_items(valid or data, valid_key, model)[0]
+            return items, facts
+
+        _fit(model, read, data, out, overwrite, valid or data)
+
+    return fit
+
+
 def __getattr__(name: str) -> Command:
     """Each kind's command is built on demand, so that only its own model is imported."""
     if name not in KINDS:
         raise AttributeError(name)
-    return _dictionary_command(getattr(fewbits, KINDS[name][0]))
+    model_class = getattr(fewbits, KINDS[name][0])
+    return (_density_command if hasattr(model_class, "score_samples") else _dictionary_command)(model_class)

@@ -65,7 +65,7 @@ def _mask(path: Path) -> np.ndarray:
         if not mask[:, :, -1].all():
             raise InputError(f"{path} is partly transparent, which could mean either. Save it as white on black.")
         mask = mask[:, :, :-1]
-    return mask.any(axis=2)
+    return np.count_nonzero(mask, axis=2) > 0
 
 
 @options_of(fewbits.inpaint)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import fewbits
-from fewbits.data.files import read_array
+from fewbits.data.files import read_array, read_named
 from fewbits.data.pictures import is_pictures
 from fewbits.data.rows import checked_rows
 from fewbits.errors import InputError
@@ -36,3 +36,13 @@ def dictionary_rows(
     cutter = Patching(**patching)
     rows = cutter.rows(data, n, seed)
     return rows, {"shape": (cutter.size, cutter.size, cutter.channels), "patching": vars(cutter)}
+
+
+def density_items(data: Path, key: str | None, model: Any = None, holes: bool = False) -> tuple[Any, list[str]]:
+    """Items, and the names of their columns. If both they and the model have names, those must agree."""
+    items, names = read_named(data, key, holes)
+    known = [] if model is None else model.trained_on_.get("names") or list(getattr(model, "feature_names_in_", []))
+    for name, expected in zip(names, known if len(known) == len(names) else []):
+        if name.lstrip("'").casefold() != expected.lstrip("'").casefold():
+            raise InputError(f"{data} has the column {name!r} where the model has {expected!r}. Put them in its order.")
+    return items, names

@@ -29,13 +29,15 @@ def options_of(*sources: Any, skip: Collection[str] = (), **overrides: Any) -> C
         own = inspect.signature(command).parameters
         parameters = {name: p for name, p in own.items() if p.kind != p.VAR_KEYWORD}
         for source in sources:
-            parsed = docstring_parser.parse(inspect.getdoc(source) or "", docstring_parser.Style.NUMPYDOC)
-            helps = {entry.arg_name: " ".join((entry.description or "").split()) for entry in parsed.params}
+            helps = {
+                entry.arg_name: " ".join((entry.description or "").split())
+                for owner in reversed(getattr(source, "__mro__", [source]))
+                for entry in docstring_parser.parse(inspect.getdoc(owner), docstring_parser.Style.NUMPYDOC).params
+            }
             for name, p in inspect.signature(source).parameters.items():
                 if p.default is not p.empty and name not in (*parameters, *skip, "verbose"):
-                    described = Parameter(
-                        FLAGS.get(name), help=helps[name], negative="--no-" + name if p.default is True else ()
-                    )
+                    negative = "--no-" + name if p.default is True or p.annotation == bool | None else ()
+                    described = Parameter(FLAGS.get(name), help=helps[name], negative=negative)
                     parameters[name] = p.replace(
                         kind=p.KEYWORD_ONLY, annotation=Annotated[overrides.get(name, p.annotation), described]
                     )

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import fewbits
-from fewbits.cli.inputs import dictionary_rows, load_model
+from fewbits.cli.inputs import density_items, dictionary_rows, load_model
 from fewbits.cli.options import Key, Overwrite, check_output
 from fewbits.reports.models import page_path
 
@@ -24,5 +24,8 @@ def report(model: Path, data: Path, /, *, out: Path, key: Key = None, overwrite:
     """
     check_output(page_path(out), overwrite, model, data)
     fitted = load_model(model)
-    rows, _ = dictionary_rows(data, key, fitted.trained_on_.get("patching"), REPORTED_PATCHES)
+    if hasattr(fitted, "score_samples"):
+        rows, _ = density_items(data, key, fitted)
+    else:
+        rows, _ = dictionary_rows(data, key, fitted.trained_on_.get("patching"), REPORTED_PATCHES)
     print(f"Open {fewbits.report(fitted, rows, out, overwrite=True)}")

@@ -16,26 +16,31 @@ SEPARATORS = ";\t|, "
 PROBED_LINES = 50
 NUMBER = re.compile(r"\s*[-+−]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf|infinity)\s*", re.IGNORECASE)
 MAYBE_THOUSANDS = re.compile(r"\s*[-+−]?[1-9]\d{0,2},\d{3}\s*")
+HOLES = {"?", "na", "n/a", "#n/a", "null", "none"}
 Line = tuple[int, list[str]]
 
 
-def _split(texts: Iterable[str], separator: str) -> Iterator[Line]:
+def _split(texts: Iterable[str], separator: str, holes: bool) -> Iterator[Line]:
     reader = csv.reader((text.strip(" ") for text in texts), delimiter=separator, skipinitialspace=True)
     for cells in reader:
         if "".join(cells).strip():
-            yield reader.line_num, cells
+            yield reader.line_num, ["nan" if c.strip().lower() in HOLES else c for c in cells] if holes else cells
 
 
 def _numbers(cells: list[str]) -> int:
     return sum(bool(NUMBER.fullmatch(cell)) for cell in cells)
 
 
-def _separator(head: list[str]) -> str:
+def _separator(head: list[str], holes: bool) -> str:
     """The one that gives the most lines of several numbers. A comma loses a tie, since it may be a decimal mark."""
 
-    def merit(separator: str) -> tuple[int, int]:
-        counts = [(_numbers(cells), sum(map(bool, cells))) for _, cells in _split(head, separator)]
-        return sum(n > 1 and n == filled for n, filled in counts), sum(n > 1 for n, _ in counts)
+    def merit(separator: str) -> tuple[int, int, int]:
+        counts = [(_numbers(cells), sum(map(bool, cells))) for _, cells in _split(head, separator, holes)]
+        return (
+            sum(n > 1 and n == filled for n, filled in counts),
+            sum(n > 1 for n, _ in counts),
+            sum(n for n, _ in counts),
+        )
 
     return max(SEPARATORS, key=merit)
 
@@ -57,21 +62,23 @@ def _body(path: Path, found: Iterator[Line]) -> tuple[list[Line], list[str]]:
     return head[start:], head[start - 1][1] if start else []
 
 
-def _read(path: Path) -> np.ndarray:
+def _read(path: Path, holes: bool) -> tuple[np.ndarray, list[str]]:
     text = lines(path, errors="replace")  # digits are the same in every 8-bit encoding
-    separator = _separator(list(islice(filter(str.strip, lines(path, errors="replace")), PROBED_LINES)))
-    found = _split(text, separator)
+    separator = _separator(list(islice(filter(str.strip, lines(path, errors="replace")), PROBED_LINES)), holes)
+    found = _split(text, separator, holes)
     head, header = _body(path, found)
     width = len(head[0][1])
     labelled = len(header) == width > 1 and not header[0].strip()
     columns = [c for c in range(labelled, width) if any("".join(cells[c : c + 1]).strip() for _, cells in head)]
     columns = sorted({*columns, *(c for c in range(width) if len(header) == width and header[c].strip())})
+    columns = list(range(labelled, width)) if holes and len(header) != width else columns
     spare = sorted(set(range(labelled, width)) - set(columns))
     values, with_point, with_comma, surely_decimal = array("d"), None, None, False
     for number, cells in chain(head, found):
         if len(cells) != width or any(cells[c].strip() for c in spare):
             raise InputError(f"{path}, line {number}, does not have the {len(columns)} columns of line {head[0][0]}.")
         cells = cells if len(columns) == width else [cells[c] for c in columns]
+        cells = [cell.strip() or "nan" for cell in cells] if holes else cells
         joined = "".join(cells)
         with_point = with_point or ("." in joined and number)
         if "," in joined or "−" in joined:
@@ -85,12 +92,26 @@ def _read(path: Path) -> np.ndarray:
             raise InputError(f"{path}, line {number}, column {column + 1}: {cell[:40]!r} is not a number.") from None
     if with_comma and (with_point or not surely_decimal):
         raise InputError(f"{path}, line {with_comma}: a comma could mark decimals or thousands. Save plain numbers.")
-    return np.frombuffer(values).reshape(-1, len(columns))
+    table = np.frombuffer(values).reshape(-1, len(columns))
+    counting = np.arange(len(columns))
+    if (
+        not header
+        and len(table) > 1
+        and np.array_equal(table[0], counting)
+        and not np.any(table[1:] >= counting[-1])
+        and len(columns) > 2
+    ):
+        table = table[1:]  # pandas' names again, above small whole numbers
+    names = [header[c].strip() for c in columns] if len(header) == width else []
+    return table, names if all(names) and not all(map(NUMBER.fullmatch, names)) else []
 
 
-def read_numbers(path: Path) -> np.ndarray:
-    """Titles, a header, empty rows and columns, and the unnamed row labels that pandas and R write are left out."""
+def read_numbers(path: Path, holes: bool = False) -> tuple[np.ndarray, list[str]]:
+    """The numbers, and the header's names if there is one. With `holes`, empty cells and the likes of NA are NaN.
+
+    Titles, empty rows and columns, and the unnamed row labels that pandas and R write are left out.
+    """
     try:
-        return _read(path)
+        return _read(path, holes)
     except csv.Error as error:
         raise InputError(f"{path} is not a CSV file ({error}).") from error

@@ -1,5 +1,7 @@
 """Arrays in files."""
 
+import csv
+import io
 import zipfile
 import zlib
 from pathlib import Path
@@ -32,17 +34,21 @@ def _member(path: Path, archive: Any, key: str | None) -> np.ndarray:
 
 
 def read_array(path: Path, key: str | None = None) -> np.ndarray:
-    """A .npy file (memory-mapped), an array of a .npz file, or delimited text."""
+    return read_named(path, key)[0]
+
+
+def read_named(path: Path, key: str | None = None, holes: bool = False) -> tuple[np.ndarray, list[str]]:
+    """A .npy file (memory-mapped), an array of a .npz file, or delimited text; and the columns' names, if any."""
     if not path.is_file():
         raise InputError(f"{path}: no such file.")
     if path.suffix.lower() not in (".npy", ".npz"):
-        return read_numbers(path)
+        return read_numbers(path, holes)
     try:
         loaded = np.load(path, mmap_mode="r", allow_pickle=False)
         if isinstance(loaded, np.ndarray):
-            return loaded
+            return loaded, []
         with loaded:
-            return _member(path, loaded, key)
+            return _member(path, loaded, key), []
     except InputError:
         raise
     except (ValueError, EOFError, SyntaxError, TokenError, zipfile.BadZipFile, zlib.error) as error:
@@ -50,14 +56,20 @@ def read_array(path: Path, key: str | None = None) -> np.ndarray:
         raise InputError(f"{path} is damaged, or is not an array of numbers ({reason}).") from error
 
 
-def write_array(path: Path, array: np.ndarray, header: str = "") -> None:
+def write_array(path: Path, array: np.ndarray, names: list[str] | None = None) -> None:
     """.npy, or .csv with a line for each item."""
     with replacing(path) as temporary, temporary.open("wb") as file:
         if path.suffix.lower() == ".npy":
             np.save(file, array)
         else:
             form = "%d" if array.dtype.kind != "f" else f"%.{_digits(array.dtype)}g"
-            np.savetxt(file, array.reshape(len(array), -1), form, ",", header=header, comments="")
+            if names:  # a leading apostrophe keeps a spreadsheet from running a name as a formula
+                header = io.StringIO()
+                csv.writer(header, lineterminator="\n").writerow(
+                    "'" * name.startswith(tuple("=+-@")) + name for name in names
+                )
+                file.write(header.getvalue().encode())
+            np.savetxt(file, array.reshape(len(array), -1), form, ",")
 
 
 def _digits(dtype: np.dtype) -> int:

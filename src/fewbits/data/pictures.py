@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageFile, ImageOps
 
 from fewbits.data.folders import files_in
 from fewbits.errors import InputError, first_line
@@ -43,7 +43,7 @@ def _deep_colour(path: Path, image: Image.Image) -> np.ndarray:
     return pixels[:: -1 if turn in (3, 4, 7, 8) else 1, :: -1 if turn in (2, 3, 6, 7) else 1]
 
 
-def _decode(path: Path, image: Image.Image) -> Picture:
+def _decode(path: Path, image: ImageFile.ImageFile) -> Picture:
     if getattr(image, "n_frames", 1) > 1 and image.format != "MPO":  # a camera's JPEG with a preview
         raise InputError(f"{path} has several frames. Save each as a file of its own.")
     profile = image.info.get("icc_profile") if image.mode != "CMYK" else None
@@ -99,4 +99,5 @@ def write_picture(path: Path, picture: Picture) -> None:
                 temporary.write_bytes(imagecodecs.png_encode(pixels))
             else:
                 layout = {"photometric": "rgb" if pixels.shape[2:] >= (3,) else "minisblack", "planarconfig": "contig"}
+                layout |= {"extrasample": "unassalpha"} if pixels.shape[2:] in ((2,), (4,)) else {}
                 temporary.write_bytes(imagecodecs.tiff_encode(pixels, iccprofile=picture.profile, **layout))  # type: ignore[arg-type]

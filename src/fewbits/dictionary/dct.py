@@ -12,7 +12,7 @@ from fewbits.errors import check_count
 def dct_dictionary(shape: int | tuple[int, ...], n_components: int) -> np.ndarray:
     """Unit cosines for signals of this length, or for flattened patches of this shape, lowest frequencies first.
 
-    With more atoms than values it is the overcomplete DCT of Elad and Aharon (2006); with as many, an orthonormal basis.
+    With as many atoms as values it is an orthonormal basis; with more, the overcomplete DCT (Elad and Aharon 2006).
     """
     sides = np.atleast_1d(shape).tolist()
     for side in sides:

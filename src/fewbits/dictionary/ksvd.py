@@ -47,7 +47,7 @@ class KSVD(AlternatingDictionary):
     max_iter
         The most iterations.
     init
-        The first atoms: data draws rows, and dct gives cosines (2-D if the width is a square). From Python, also an array.
+        The first atoms: data draws rows, and dct gives cosines (2-D for a square width). From Python, also an array.
     escape
         Leave local minima, and refit by power steps. Without it, this is the textbook algorithm with exact SVDs.
     max_error

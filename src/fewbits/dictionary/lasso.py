@@ -53,7 +53,7 @@ class LassoDictionary(AlternatingDictionary):
     batch_size
         Rows in a step. With None, or with under eight batches of rows, all rows are one batch.
     init
-        The first atoms: data draws rows, and dct gives cosines (2-D if the width is a square). From Python, also an array.
+        The first atoms: data draws rows, and dct gives cosines (2-D for a square width). From Python, also an array.
     escape
         Leave local minima.
     positive

@@ -26,7 +26,7 @@ def as_picture(image: Any, name: str = "image", ignored: np.ndarray | None = Non
     array = np.asarray(image)
     if not 1 <= array.ndim <= 3 or not array.size or (array.ndim == 3 and array.shape[2] > 4):
         raise InputError(f"{name} has shape {array.shape}. Give (n,), (height, width) or (height, width, 1 to 4).")
-    picture = as_rows(array.reshape(len(array), -1), name).reshape(_three_sides(array.shape))
+    picture = as_rows(array.reshape(len(array), -1), name)[:].reshape(_three_sides(array.shape))
     faults = ~np.isfinite(picture).all(axis=2) if picture.dtype.kind == "f" else np.zeros((1, 1), bool)
     if (faults := faults if ignored is None else faults & ~ignored).any():
         row, column = np.unravel_index(faults.argmax(), faults.shape)
@@ -87,7 +87,9 @@ class Canvas:
 
     def add(self, rows: np.ndarray, weights: np.ndarray, tops: np.ndarray, lefts: np.ndarray) -> None:
         stack = np.array(rows, self.total.dtype, order="C").reshape(len(rows), self.patch[0], -1)
-        add_patches(self.total.reshape(len(self.total), -1), self.corners, stack, weights.astype(stack.dtype), tops, lefts)
+        add_patches(
+            self.total.reshape(len(self.total), -1), self.corners, stack, weights.astype(stack.dtype), tops, lefts
+        )
 
     def mean(self, picture: np.ndarray, weight: float) -> np.ndarray:
         """The average of the patches and of `picture`, which has this weight. It uses up the canvas."""

@@ -187,7 +187,7 @@ def _missing_pixels(missing: Any, shape: tuple[int, ...]) -> np.ndarray:
         raise InputError(f"missing has shape {mask.shape}, but the image has {shape[:2]}.")
     if mask.dtype.kind not in "buif" or (mask.dtype != bool and not np.isin(mask, (0, 1, 255)).all()):
         raise InputError("missing must be True at the pixels to fill, and False elsewhere.")
-    return mask.reshape(*(*shape, 1)[:2], -1).any(axis=2)
+    return np.count_nonzero(mask.reshape(*(*shape, 1)[:2], -1), axis=2) > 0
 
 
 def inpaint(

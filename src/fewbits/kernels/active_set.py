@@ -42,14 +42,17 @@ def _add_outer(inverse: np.ndarray, active: np.ndarray, factor: float, t: int) -
 
 
 @helper
-def _advance(active: np.ndarray, direction: float, longest: float, t: int) -> Any:
-    """Go along direction * MOVE until a weight reaches zero. Returns how far, and which one did, or -1."""
+def _advance(active: np.ndarray, direction: float, longest: float, t: int, regardless: bool) -> Any:
+    """Go along direction * MOVE until a weight reaches zero. Returns how far, and which one did, or -1.
+
+    If none does within `longest`, the weights move only `regardless`.
+    """
     blocker = -1
     for s in range(t):
         speed = -direction * active[MOVE, s] * active[SIGN, s]
         if speed > 1e-14 and abs(active[WEIGHT, s]) < longest * speed:
             longest, blocker = abs(active[WEIGHT, s]) / speed, s
-    for s in range(t if longest < np.inf else 0):
+    for s in range(t if regardless or blocker >= 0 else 0):
         active[WEIGHT, s] += longest * direction * active[MOVE, s]
     return longest, blocker
 
@@ -138,14 +141,17 @@ def solve_active_set(
                 else:
                     compute_gram_row(rows[names[ROW, t]], columns, atom, known, i)
                 row, sign, weight = names[ROW, t], np.sign(current[atom]), 0.0
-                while True:
+                for traded in range(2):
                     for s in range(t):
                         active[PRODUCTS, s] = rows[row, names[ATOM, s]]
                     remaining = rows[row, atom] - _solve(inverse, active, PRODUCTS, t)
-                    if t < k and remaining > max(20 * eps, 1e-11) * rows[row, atom]:
+                    least = max(20 * eps, 1e-11) * rows[row, atom]
+                    if traded or (t < k and remaining > least):
+                        remaining = max(remaining, least)
                         break
                     # The active atoms span this one. Trading it for one of them costs nothing in error.
-                    distance, blocker = _advance(active, -sign, np.inf, t)
+                    longest = (abs(current[atom]) - alpha) / (abs(remaining) + eps * rows[row, atom])
+                    distance, blocker = _advance(active, -sign, longest, t, False)
                     finished = blocker < 0
                     if finished:
                         break
@@ -178,7 +184,7 @@ def solve_active_set(
                 alpha = new
             while t:
                 _solve(inverse, active, GAP, t)
-                distance, blocker = _advance(active, 1.0, 1.0, t)
+                distance, blocker = _advance(active, 1.0, 1.0, t, True)
                 if blocker < 0:
                     break
                 for s in range(t):

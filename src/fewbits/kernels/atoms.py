@@ -68,8 +68,9 @@ def least_squares_sweep(code_products: np.ndarray, row_products: np.ndarray, ato
             inverse, n = 1 / code_products[a, a], 0
             for b in range(len(atoms)):
                 others[n], weights[n] = b, -code_products[a, b] * inverse
-                n += b != a and abs(code_products[a, b] * inverse) > 1e-12
+                n += (b != a) & (abs(code_products[a, b] * inverse) > 1e-12)
             set_scaled(new, inverse, row_products[a])
             add_rows(new, atoms, others[:n], weights)
-            if (length := length_of(new)) > 0:
+            length = length_of(new)
+            if length > 0:
                 set_scaled(atoms[a], real(1 / length), new)

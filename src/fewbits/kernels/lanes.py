@@ -133,3 +133,25 @@ def if_above(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
 def greatest(typing: Any, values: Any) -> Any:
     name = f"vector.reduce.fmax.v{values.count}f{values.dtype.bitwidth}"
     return _typed((values,), lambda builder, x: call(builder, name, x.type.element, x, fastmath=["nnan"]), reduces=True)
+
+
+@intrinsic
+def summed(typing: Any, values: Any) -> Any:
+    name = f"vector.reduce.fadd.v{values.count}f{values.dtype.bitwidth}"
+
+    def emit(builder: Any, x: Any) -> Any:
+        return call(builder, name, x.type.element, x.type.element(-0.0), x, fastmath=["reassoc"])
+
+    return _typed((values,), emit, reduces=True)
+
+
+@intrinsic
+def root(typing: Any, values: Any) -> Any:
+    name = f"sqrt.v{values.count}f{values.dtype.bitwidth}"
+    return _typed((values,), lambda builder, x: call(builder, name, x.type, x))
+
+
+@intrinsic
+def zeros(typing: Any, array: Any) -> Any:
+    lanes = Lanes(array.dtype)
+    return lanes(array), lambda context, *_: context.get_value_type(lanes)(None)

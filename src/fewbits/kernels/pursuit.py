@@ -41,7 +41,7 @@ def pursue(
     basis, work = aligned(gram, 1 if rule == MP else k), aligned(gram, 3)
     current, room = work[0], work[1]  # the residual's correlations, and what an atom's score is divided by
     source = gram if gram.size else work
-    divides, dependent, negligible = rule == OLS or known.size > 0, 100 * eps, (16 * eps) ** 2
+    divides, negligible = rule == OLS or known.size > 0, (16 * eps) ** 2
     used = 0
     for i in range(n):
         length = length_of(signals[i])
@@ -49,7 +49,7 @@ def pursue(
             continue
         left, allowed, e = 1.0, max_error / length / length - 8 * eps, i if known.size else 0
         t = atom = 0
-        weight = pivot = real(0)
+        weight, pivot, dependent = real(0), real(0), real(100 * eps)
         for step in range(k * MOST_MP_STEPS):
             depth, row = (0 if rule == MP else t - 1), (atom if gram.size else 2)
             places = counting(gram)
@@ -70,8 +70,8 @@ def pursue(
                         store(room, j, r)
                 store(current, j, c)
                 scores = c * (if_above(c, 0, c, 0) if positive else c)
-                if divides:
-                    scores = if_above(r, dependent, scores / r, 0)
+                if divides:  # among equals, the added term prefers the atom that is least dependent
+                    scores = if_above(r, dependent, scores / (r + dependent), 0)
                 best, best_places = keep_best(scores, places, best, best_places)
                 places = places + lanes
             top, atom = winner(best, best_places)
@@ -88,6 +88,7 @@ def pursue(
                 break
             pivot = real(1) / np.sqrt(remaining)
             weight = current[atom] * pivot
+            dependent = max(dependent, real(16 * eps) / remaining)  # a nearly dependent atom magnifies later rounding
             if slot == t:
                 chosen[t], weights[t], pivots[t] = atom, 0, pivot
                 t += 1

@@ -3,8 +3,10 @@
 from pathlib import Path
 from typing import Any
 
+from fewbits.density.base import Density
 from fewbits.dictionary.base import Dictionary
 from fewbits.errors import InputError
+from fewbits.reports.density import density_page
 from fewbits.reports.dictionary import dictionary_page
 from fewbits.storage import Location, write_text
 
@@ -25,7 +27,7 @@ def report(model: Any, X: Any, out: Location = "report", *, overwrite: bool = Fa
         with path.open("rb") as file:
             if MARK not in file.read(1024):
                 raise InputError(f"{path} exists, and is not a report. Choose another out, or pass overwrite=True.")
-    if not isinstance(model, Dictionary):
+    if not isinstance(model, Dictionary | Density):
         raise InputError(f"a report needs a fitted fewbits model, not {type(model).__name__}.")
-    write_text(path, dictionary_page(model, X))
+    write_text(path, density_page(model, X) if isinstance(model, Density) else dictionary_page(model, X))
     return path

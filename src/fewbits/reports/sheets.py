@@ -13,12 +13,12 @@ from PIL import Image
 from fewbits.reports.page import ACCENT, plot
 
 
-def item_shape(recorded: Sequence[int] | None, width: int) -> tuple[int, ...] | None:
+def item_shape(recorded: Sequence[int] | None, width: int, guess: bool = True) -> tuple[int, ...] | None:
     """The picture that a row is: as recorded, or a square if the width is one. None if it is no picture."""
     if recorded is not None and (len(recorded) == 2 or (len(recorded) == 3 and recorded[2] in (1, 3))):
         return tuple(recorded)
     side = math.isqrt(width)
-    return (side, side) if side**2 == width and side >= 4 else None
+    return (side, side) if guess and side**2 == width and side >= 4 else None
 
 
 def tiled(pictures: np.ndarray, columns: int | None = None) -> Image.Image:

@@ -18,8 +18,8 @@ from fewbits.training.loop import State
 RATE = 0.15  # over the square root of the dimension, which is the size of a unit atom's entries
 WARM_UP, DECAY = 0.02, 0.8  # shares of the run
 OPEN_ENDED_RATE, OPEN_ENDED_WARM_UP = 0.4, 20  # with no decay to come, a lower rate settles closer
-DEAD_AFTER = 80  # times the usual wait between two firings of a feature
-LAST_REVIVAL = 0.9  # share of the run
+DEAD_AFTER, DEAD_AT_THE_END = 60, 500  # times the usual wait between two firings; rare features need time to form
+LAST_REVIVAL = 0.8  # share of the run; a feature revived later has no time to learn
 REVIVAL_STEPS = 4
 HUGE_ROW = 4  # times the usual length; longer rows weigh as if they were this long
 CALIBRATION_ROWS = 2048
@@ -164,8 +164,9 @@ class Trainer:
         self.kind.steer(l0, held)
 
         wait = self.n_features / self.kind.k
-        # A short run cannot wait long, and a feature revived near the end has no time to learn.
-        window = DEAD_AFTER * wait if not done else np.clip(step * len(x) / done / 8, 20 * wait, DEAD_AFTER * wait)
+        window = wait * np.interp(0.1 if done is None else done, (0, 1), (DEAD_AFTER, DEAD_AT_THE_END))
+        if done:  # a short run cannot wait long
+            window = np.clip(step * len(x) / done / 8, 20 * wait, window)
         dead = held["silence"] > float(window)
         if step % REVIVAL_STEPS == 0 and (done or 0) < LAST_REVIVAL:
             self.revive(np.flatnonzero(ops.get(dead)), error, losses)
@@ -174,6 +175,9 @@ class Trainer:
             "l0": l0,
             "dead_fraction": dead.sum() / self.n_features,
         }
+
+    def review(self) -> tuple[dict[str, float], bool]:
+        return {}, False
 
     def revive(self, dead: np.ndarray, error: Array, losses: Array) -> None:
         """Point dead features at what badly rebuilt rows lack."""

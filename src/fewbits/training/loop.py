@@ -12,7 +12,7 @@ from fewbits.data.rows import Rows
 from fewbits.errors import InputError
 from fewbits.progress import progress
 from fewbits.storage import Location, load_arrays, save_arrays
-from fewbits.threads import serial_blas
+from fewbits.threads import serial_blas, stop_if_abandoned
 
 CHECKPOINT_SECONDS = 10.0
 CHECKPOINT_SHARE = 0.03  # of the training time, at most
@@ -24,6 +24,9 @@ class Learner(Protocol):
     def step(self, batch: np.ndarray, done: float) -> dict[str, float]:
         """One optimiser step, when the share `done` of the budget is spent. Returns figures for the history."""
 
+    def review(self) -> tuple[dict[str, float], bool]:
+        """After an epoch: more figures, and whether to stop."""
+
     def state(self) -> State:
         """All that the next step depends on."""
 
@@ -34,7 +37,7 @@ L = TypeVar("L", bound=Learner)
 @dataclass(frozen=True)
 class Budget:
     batch_size: int
-    epochs: int | None  # None: until the seconds are spent
+    epochs: int | None  # None: until the seconds are spent, or the learner stops
     seconds: float | None
 
 
@@ -45,6 +48,7 @@ class Position:
     seed: int
     step: int = 0
     seconds: float = 0.0
+    stopped: bool = False
     sums: dict[str, float] = field(default_factory=dict)
     history: list[dict[str, float]] = field(default_factory=list)
 
@@ -62,6 +66,13 @@ def shuffled_rows(n_rows: int, seed: int, epoch: int) -> Callable[[int, int], np
         return np.sort(order[places // run] * run + places % run)
 
     return batch
+
+
+def resumed_seed(checkpoint: Location | None, seed: int) -> int:
+    """The seed of the run that `checkpoint` holds, if there is one."""
+    if checkpoint is None or not Path(checkpoint).exists():
+        return seed
+    return load_arrays(checkpoint)[0].get("position", {}).get("seed", seed)
 
 
 def train(
@@ -85,12 +96,12 @@ def train(
 
     def done() -> float:
         by_steps = position.step / (n_batches * budget.epochs) if budget.epochs else 0
-        return max(by_steps, position.seconds / budget.seconds if budget.seconds else 0)
+        return max(position.stopped, by_steps, position.seconds / budget.seconds if budget.seconds else 0)
 
     with serial_blas(), progress("Training", verbose, done()) as update:
         learner = start(position.seed, state)
         next_save = time.monotonic() + CHECKPOINT_SECONDS
-        batch = None
+        batch, note = None, ""
         while done() < 1:
             epoch, number = divmod(position.step, n_batches)
             if batch is None or number == 0:
@@ -101,9 +112,12 @@ def train(
             position.seconds = time.monotonic() - began
             if number + 1 == n_batches or done() >= 1:
                 means = {name: float(total) / (number + 1) for name, total in position.sums.items()}
-                position.history.append({"epoch": epoch + 1, "seconds": position.seconds, **means})
+                figures, position.stopped = learner.review()
+                position.history.append({"epoch": epoch + 1, "seconds": position.seconds, **means, **figures})
                 position.sums = {}
-            update(min(done(), 1))
+                note = ", ".join([f"epoch {epoch + 1}", *(f"{name} {value:.5g}" for name, value in figures.items())])
+            update(min(done(), 1), note)
+            stop_if_abandoned()
             if checkpoint is not None and (now := time.monotonic()) >= next_save:
                 position.sums = {name: float(total) for name, total in position.sums.items()}
                 save_arrays(checkpoint, {"identity": identity, "position": asdict(position)}, learner.state())

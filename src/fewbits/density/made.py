@@ -1,0 +1,79 @@
+"""The masked autoencoder for distribution estimation (Germain et al. 2015)."""
+
+from dataclasses import KW_ONLY
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+
+from fewbits.density.any_order import AnyOrderNetwork
+from fewbits.density.masked import MaskedNetwork
+from fewbits.density.neural import NeuralDensity
+from fewbits.density.values import MISSING, ordering
+from fewbits.errors import InputError, check_count
+from fewbits.estimator import options
+
+MOST_DIRECT_UNITS = 4096  # direct links grow with the square
+
+
+@options
+class MADE(NeuralDensity):
+    """A network whose masks let one pass give every conditional.
+
+    Parameters
+    ----------
+    hidden
+        The size of each hidden layer.
+    direct
+        Link inputs straight to outputs too. By default yes, up to 4,096 of them.
+    dropout
+        The share of hidden units dropped in training. By default it is set from the data's size.
+    order
+        natural, reverse, random, or a list of the columns. With any, the network learns every conditional at once.
+    """
+
+    hidden: tuple[int, ...] = (500,)
+    _: KW_ONLY
+    direct: bool | None = None
+    dropout: float | None = None
+
+    def _sizes(self) -> list[int]:
+        return np.ravel(np.array(self.hidden, object)).tolist()
+
+    def _any_order(self) -> bool:
+        return isinstance(self.order, str) and self.order == "any"
+
+    def check_options(self) -> None:
+        super().check_options()
+        for size in self._sizes() or [0]:
+            check_count("hidden", size)
+
+    def _ordering(self, width: int, generator: np.random.Generator) -> np.ndarray:
+        return ordering("natural" if self._any_order() else self.order, width, generator)
+
+    def _new_network(self, n_values: np.ndarray, usual: np.ndarray) -> MaskedNetwork:
+        direct = np.sum(n_values - 1) <= MOST_DIRECT_UNITS if self.direct is None else self.direct
+        return (AnyOrderNetwork if self._any_order() else MaskedNetwork)(n_values, usual, self._sizes(), bool(direct))
+
+    def default_settings(self, n_rows: int, n_units: int) -> dict[str, float]:
+        return {"learning_rate": 0.003, "l1": 0.8, "dropout": 0.2}
+
+    def conditionals(self, X: Any) -> np.ndarray:
+        """With order="any": p(value | the row's observed values) for each NaN, as (*X.shape, values), in one pass."""
+        rows, shape = self._values(X, holes=True)
+        if not isinstance(network := self._network, AnyOrderNetwork):
+            raise InputError('conditionals needs a model fitted with order="any". Use impute with this one.')
+
+        def block(values: np.ndarray) -> np.ndarray:
+            logits = network.logits(self._weights, network.inputs(values, values != MISSING))
+            found = (values[:, :, None] == np.arange(self.n_values_.max())).astype(np.float32)
+            for t, size in enumerate(self.n_values_):
+                hidden = values[:, t] == MISSING
+                found[hidden, t, :size] = softmax(network.conditional(t, logits)[hidden], axis=1)
+            return found
+
+        return self._scored(block, rows).reshape(*shape, -1)
+
+    def _check_restored(self) -> None:
+        self.hidden = tuple(self._sizes())
+        super()._check_restored()

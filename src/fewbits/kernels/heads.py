@@ -1,0 +1,105 @@
+"""Between values and a network's units.
+
+A variable has a unit for each value but its `usual` one, whose logit is 0. So a bit has one unit, and most are zero.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from fewbits.kernels.jit import helper, kernel
+
+
+@helper
+def _exp(x: Any) -> Any:
+    """exp(x) for x ≤ 0, to float32's precision. Unlike np.exp, it vectorises."""
+    x = max(x, np.float32(-40))
+    twos = np.floor(x * np.float32(1.442695041) + np.float32(0.5))
+    r, series = x - twos * np.float32(0.6931471806), np.float32(1 / 720)
+    for factor in 1 / 120, 1 / 24, 1 / 6, 1 / 2, 1.0, 1.0:
+        series = series * r + np.float32(factor)
+    return series * np.int32((np.int32(twos) + 127) << 23).view(np.float32)
+
+
+@helper
+def _log1p(x: Any) -> Any:
+    """log(1 + x) for x from 0 to 1, as 2·atanh(x / (2 + x))."""
+    r, series = x / (np.float32(2) + x), np.float32(2 / 13)
+    for factor in 2 / 11, 2 / 9, 2 / 7, 2 / 5, 2 / 3, 2.0:
+        series = series * r * r + np.float32(factor)
+    return series * r
+
+
+@kernel
+def set_units(units: np.ndarray, values: np.ndarray, offsets: np.ndarray, usual: np.ndarray) -> None:
+    """Turn on the units of values (rows, variables), in an array of zeros."""
+    for i in range(len(values)):
+        for t in range(values.shape[1]):
+            value = values[i, t]
+            if offsets[t + 1] > offsets[t]:
+                units[i, np.uint64(offsets[t] + max(value - (value >= usual[t]), 0))] = value != usual[t]
+
+
+@kernel
+def surprises(logits: np.ndarray, units: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """−log p of each variable's value. The logits are replaced by its gradient."""
+    n_variables, zero, one = len(offsets) - 1, np.float32(0), np.float32(1)
+    found, bits = np.empty((len(logits), n_variables), np.float32), True
+    for t in range(n_variables):
+        bits &= offsets[t + 1] == t + 1
+    for i in range(len(logits)):
+        z, x, out = logits[i], units[i], found[i]
+        for t in range(n_variables if bits else 0):
+            odds = _exp(-abs(z[t]))
+            out[t] = max(z[t] * (one - x[t] - x[t]), zero) + _log1p(odds)
+            z[t] = (one if z[t] > 0 else odds) / (one + odds) - x[t]
+        for t in range(0 if bits else n_variables):
+            own, on = z[offsets[t] : offsets[t + 1]], x[offsets[t] : offsets[t + 1]]
+            top = chosen = total = zero
+            for u in range(own.size):
+                top = max(top, own[u])
+            for u in range(own.size):
+                chosen += own[u] * on[u]
+                own[u] = _exp(own[u] - top)
+                total += own[u]
+            total += _exp(-top)
+            out[t] = np.log(total) + (top - chosen)
+            for u in range(own.size):
+                own[u] = own[u] / total - on[u]
+    return found
+
+
+@kernel
+def by_value(logits: np.ndarray, low: int, high: int, usual: int) -> np.ndarray:
+    """A logit for every value of the variable whose units are low to high."""
+    found = np.zeros((len(logits), high - low + 1))
+    for u in range(high - low):
+        for i in range(len(logits)):
+            found[i, u + (u >= usual)] = logits[i, low + u]
+    return found
+
+
+@kernel
+def draw(logits: np.ndarray, values: np.ndarray, uniform: np.ndarray, temperature: float, evidence: np.ndarray) -> None:
+    """Draw the values that are negative, in place. Add the log-probability of the others to `evidence`."""
+    weights, size = np.empty(logits.shape[1]), logits.shape[1]
+    for i in range(len(logits)):
+        best, total, given = 0, 0.0, values[i]
+        for v in range(1, size):
+            best = v if logits[i, v] > logits[i, best] else best
+        sharpness = 1.0 if given >= 0 else 1 / max(temperature, 1e-300)
+        if size == 2:  # one exponential, and no branch to mispredict
+            weights[best], weights[1 - best] = 1.0, np.exp((logits[i, 1 - best] - logits[i, best]) * sharpness)
+        else:
+            for v in range(size):
+                weights[v] = np.exp((logits[i, v] - logits[i, best]) * sharpness)
+        for v in range(size):
+            total += weights[v]
+        if given >= 0:
+            evidence[i] += logits[i, given] - logits[i, best] - np.log(total)
+        else:
+            left, chosen = uniform[i] * total, 0
+            for v in range(size - 1):
+                left -= weights[v]
+                chosen += left >= 0
+            values[i] = chosen
