@@ -37,8 +37,8 @@ def dictlearn_ksvd(X, algorithm):
     from dictlearn import DictionaryLearning
 
     options = {"fit_algorithm": algorithm, "n_nonzero_coefs": K, "max_iter": ITERATIONS, "random_state": 0}
-    model = DictionaryLearning(ATOMS, dict_init=X[:ATOMS].T.copy(), **options)
-    return timed(lambda: model.fit(X))[0] / ITERATIONS, model.D_.T
+    model = DictionaryLearning(ATOMS, dict_init=X[:ATOMS].copy(), **options)
+    return timed(lambda: model.fit(X))[0] / ITERATIONS, model.components_
 
 
 def atoms_found(snr, seed, escape):

@@ -35,9 +35,9 @@ def test_the_compiled_step_matches_autograd(name, seed, width, most, n_rows, sha
     sizes = rng.integers(2, most + 1, width)
     network, values = NETWORKS[name](sizes, rng.integers(sizes)), rng.integers(sizes, size=(n_rows, width), dtype="i4")
     states = {k: m.stored(rng.normal(0, 0.2, (len(m.first), m.columns)), 4) for k, m in network.matrices.items()}
-    device, updates = DeviceWeights(network, states, "cpu"), dict.fromkeys(states, Update(1e-3, 1e-3, 0.5))
+    device, updates = DeviceWeights(network, states, "cpu"), dict.fromkeys(states, Update(1e-3, 1e-3, 1e-6, 0.5))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(networks, "SHARED_WORK", 0 if shared else np.inf)
+        patch.setattr(networks, "PART_WORK", 1 if shared else 2**60)
         loss = network.learn(states, values, 0.0, seed, updates)
     assert loss == pytest.approx(float(device.learn(values, 0.0, seed, updates)), rel=1e-4)
     for key, matrix in network.matrices.items():

@@ -64,7 +64,7 @@ class AutoDensity(Mixture):
         Show progress on standard error.
     """
 
-    max_seconds: float = 120
+    max_seconds: float = 60
     _: KW_ONLY
     max_models: int = 64
     order: Any = None

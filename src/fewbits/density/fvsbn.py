@@ -1,5 +1,7 @@
 """The fully visible sigmoid belief network (Frey 1998)."""
 
+from typing import ClassVar
+
 import numpy as np
 
 from fewbits.density.masked import MaskedNetwork
@@ -9,8 +11,7 @@ from fewbits.density.neural import NeuralDensity
 class FVSBN(NeuralDensity):
     """A logistic regression for each variable on the earlier ones: n(n + 1)/2 parameters for n bits."""
 
+    _defaults: ClassVar = {"learning_rate": (0.02, 0.02), "l1": (0.7, 0.4)}
+
     def _new_network(self, n_values: np.ndarray, usual: np.ndarray) -> MaskedNetwork:
         return MaskedNetwork(n_values, usual, hidden=(), direct=False)
-
-    def default_settings(self, n_rows: int, n_units: int) -> dict[str, float]:
-        return {"learning_rate": 0.015, "l1": 0.7}

@@ -1,7 +1,7 @@
 """The masked autoencoder for distribution estimation (Germain et al. 2015)."""
 
 from dataclasses import KW_ONLY
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.special import softmax
@@ -36,6 +36,7 @@ class MADE(NeuralDensity):
     _: KW_ONLY
     direct: bool | None = None
     dropout: float | None = None
+    _defaults: ClassVar = {"learning_rate": (0.003, 0.01), "l1": (0.9, 0.5), "dropout": (0.25, 0.1)}
 
     def _sizes(self) -> list[int]:
         return np.ravel(np.array(self.hidden, object)).tolist()
@@ -54,9 +55,6 @@ class MADE(NeuralDensity):
     def _new_network(self, n_values: np.ndarray, usual: np.ndarray) -> MaskedNetwork:
         direct = np.sum(n_values - 1) <= MOST_DIRECT_UNITS if self.direct is None else self.direct
         return (AnyOrderNetwork if self._any_order() else MaskedNetwork)(n_values, usual, self._sizes(), bool(direct))
-
-    def default_settings(self, n_rows: int, n_units: int) -> dict[str, float]:
-        return {"learning_rate": 0.003, "l1": 0.8, "dropout": 0.2}
 
     def conditionals(self, X: Any) -> np.ndarray:
         """With order="any": p(value | the row's observed values) for each NaN, as (*X.shape, values), in one pass."""

@@ -8,13 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from fewbits.density.network import Matrix, Network, Weights, layer
+from fewbits.density.network import MOST_PARTS, Matrix, Network, Weights, layer
 from fewbits.density.walk import Stepper
 from fewbits.kernels.heads import surprises
 from fewbits.kernels.layers import CHUNK_ROWS, drop, pull_back, spread, step_weights
-from fewbits.threads import blocks, map_blocks
-
-BLOCK_SOURCES = 128
+from fewbits.threads import map_blocks
 
 
 class MaskedNetwork(Network):
@@ -79,16 +77,14 @@ class MaskedNetwork(Network):
                 pull_back(errors[number][part], own[number], errors[number + 1][part], *reach)
             return float(losses.sum())
 
-        def step(some: slice) -> None:
-            for name, part in jobs[some]:
-                (source, target), matrix = self.links[name], self.matrices[name]
-                reach = matrix.first, matrix.columns, part.start, part.stop
+        def step(part: slice) -> None:
+            for name, (source, target) in self.links.items():
+                matrix = self.matrices[name]
+                reach = matrix.first, matrix.columns, matrix.cuts[part.start], matrix.cuts[part.stop]
                 step_weights(states[name], layers[source], errors[target], *reach, updates[name])
 
-        loss = sum(map_blocks(forward_and_back, n, self.shared_size(n, max(CHUNK_ROWS, n // 8), n)))
-        size = self.shared_size(n, BLOCK_SOURCES, self.row_size)
-        jobs = [(name, part) for name, (source, _) in self.links.items() for part in blocks(self.sizes[source], size)]
-        map_blocks(step, len(jobs), self.shared_size(n, 1, len(jobs)))
+        loss = sum(map_blocks(forward_and_back, n, max(CHUNK_ROWS, -(-n // self.n_parts(n)))))
+        map_blocks(step, MOST_PARTS, MOST_PARTS // self.n_parts(n))
         for number, name in self.biases.items():
             self.step_bias(states, name, errors[number], updates[name])
         return loss

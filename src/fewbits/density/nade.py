@@ -1,7 +1,7 @@
 """The neural autoregressive distribution estimator (Larochelle and Murray 2011)."""
 
 from dataclasses import KW_ONLY
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from fewbits.density.walk import Stepper
 from fewbits.errors import check_count
 from fewbits.estimator import options
 from fewbits.kernels.heads import set_units, surprises
-from fewbits.kernels.lanes import PADDING
+from fewbits.kernels.lanes import padded
 from fewbits.kernels.layers import drop
 from fewbits.kernels.nade import advance, step_panel
 from fewbits.threads import map_blocks
@@ -58,19 +58,20 @@ class NadeNetwork(Network):
     def learn(self, states: Weights, values: np.ndarray, dropout: float, seed: int, updates: Any) -> float:
         weights, n, gain = {name: state[0] for name, state in states.items()}, len(values), 1 / (1 - dropout)
         (logits, hidden), units = self._blank_layers(weights, n), self.units(values)
+        parts = self.n_parts(n)
         drop(hidden, dropout, seed, DROPPED, 1.0)
 
         def forward(part: slice) -> float:
             self._advance(weights, (logits[part], hidden[part], units[part]), gain, 0, self.n_variables)
             return float(surprises(logits[part], units[part], self.offsets).sum())
 
-        loss = sum(map_blocks(forward, n, self.shared_size(n, max(32, n // 8), n)))
+        loss = sum(map_blocks(forward, n, -(-n // parts)))
         errors, to_hidden = np.multiply(logits[:, : self.n_units].T, gain, order="C"), np.zeros_like(hidden)
         problem = hidden, to_hidden, units, errors, states["incoming"], states["outgoing"], self.offsets, self.size
         map_blocks(
             lambda part: step_panel(*problem, part.start, part.stop, updates["incoming"], updates["outgoing"]),
             self.size,
-            self.shared_size(n, PADDING, self.size),
+            padded(-(-self.size // parts)),
         )
         self.step_bias(states, "hidden_bias", to_hidden, updates["hidden_bias"])
         self.step_bias(states, "bias", logits, updates["bias"])
@@ -99,6 +100,7 @@ class NADE(NeuralDensity):
     hidden: int = 500
     _: KW_ONLY
     dropout: float | None = None
+    _defaults: ClassVar = {"learning_rate": (0.003, 0.008), "l1": (0.8, 0.5), "dropout": (0.35, 0.15)}
 
     def check_options(self) -> None:
         super().check_options()
@@ -106,6 +108,3 @@ class NADE(NeuralDensity):
 
     def _new_network(self, n_values: np.ndarray, usual: np.ndarray) -> NadeNetwork:
         return NadeNetwork(n_values, usual, int(self.hidden))
-
-    def default_settings(self, n_rows: int, n_units: int) -> dict[str, float]:
-        return {"learning_rate": 0.003, "l1": 0.6, "dropout": 0.3}

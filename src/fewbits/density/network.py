@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from fewbits.kernels.lanes import PADDING, aligned_zeros, padded
 from fewbits.kernels.layers import Update, step_weights
 
 Weights = Mapping[str, np.ndarray]
-SHARED_WORK = 2**23  # rows × weights; a smaller step is over before another thread has woken
+PART_WORK, MOST_PARTS = 2**24, 16  # rows × weights; a much smaller block is over before another thread has woken
 
 
 def stride(size: int) -> int:
@@ -45,6 +46,12 @@ class Matrix:
 
     def size(self) -> int:
         return int(np.sum(self.columns - self.first))
+
+    @cached_property
+    def cuts(self) -> list[int]:
+        """Where to cut the rows into MOST_PARTS blocks of equal work."""
+        work = np.r_[0, np.cumsum(self.columns - self.first + PADDING)]
+        return work.searchsorted(np.linspace(0, work[-1], MOST_PARTS + 1)).tolist()
 
     def stored(self, weights: np.ndarray, copies: int = 1) -> np.ndarray:
         """(copies, rows, stride), the first of them holding these weights."""
@@ -104,9 +111,9 @@ class Network:
     def conditional(self, t: int, logits: np.ndarray) -> np.ndarray:
         return heads.by_value(logits, self._bounds[t], self._bounds[t + 1], self.usual[t])
 
-    def shared_size(self, n_rows: int, size: int, whole: int) -> int:
-        """The size of the blocks of a step: `size` if the step is worth sharing out, and else the `whole`."""
-        return size if n_rows * self._n_parameters >= SHARED_WORK else max(whole, 1)
+    def n_parts(self, n_rows: int) -> int:
+        """Into how many blocks to cut a step: a power of two, so that threads finish together."""
+        return min(MOST_PARTS, 1 << int(n_rows * self._n_parameters // PART_WORK).bit_length())
 
     def step_bias(self, states: Weights, name: str, errors: np.ndarray, update: Update) -> None:
         bias = self.matrices[name]

@@ -1,6 +1,7 @@
 """A model of vectors whose conditionals come from a network."""
 
 from dataclasses import KW_ONLY
+from typing import ClassVar
 
 import numpy as np
 
@@ -18,7 +19,8 @@ from fewbits.training.averaged import AveragedAdam, Recipe
 from fewbits.training.loop import Budget, State, train
 
 VALIDATION_BLOCK = 128
-TUNE: dict = {}
+STEPS, LEAST_EPOCHS = 6000, 10  # the default length of a run
+FEW_ROWS, MANY_ROWS = 2000, 30_000
 
 
 @options
@@ -30,7 +32,7 @@ class NeuralDensity(Density):
     l1
         The pull of each weight towards zero, in standard errors of its gradient.
     max_epochs
-        The most passes over the rows. Training stops by itself when the validation rows no longer gain.
+        The most passes over the rows; by default enough for 6,000 steps, and at least 10. A plateau ends it sooner.
     max_seconds
         Finish within this time.
     batch_size
@@ -52,11 +54,10 @@ class NeuralDensity(Density):
     device: str = "cpu"
     verbose: bool = False
 
-    def _new_network(self, n_values: np.ndarray, usual: np.ndarray) -> Network:
-        raise NotImplementedError
+    # Each setting for few rows and for many. They were chosen on the validation rows of the binary benchmarks.
+    _defaults: ClassVar[dict[str, tuple[float, float]]]
 
-    def default_settings(self, n_rows: int, n_units: int) -> dict[str, float]:
-        """learning_rate, l1 and dropout, for data of this size."""
+    def _new_network(self, n_values: np.ndarray, usual: np.ndarray) -> Network:
         raise NotImplementedError
 
     def check_options(self) -> None:
@@ -104,10 +105,11 @@ class NeuralDensity(Density):
         network, valid = self._build(), self._ordered(data.valid)
         size = sum(len(matrix.first) * matrix.columns for matrix in network.matrices.values())
         require_memory(28 * size, f"{network.n_parameters():,} weights")
-        defaults = self.default_settings(len(data.train), network.n_units) | TUNE
+        sizes = np.log(len(data.train)), np.log([FEW_ROWS, MANY_ROWS])
+        defaults = {name: float(np.interp(*sizes, ends)) for name, ends in self._defaults.items()}
         self.settings_ = {k: v if getattr(self, k, None) is None else getattr(self, k) for k, v in defaults.items()}
-        batch_size = self.batch_size or TUNE.get("batch") or int(np.clip(len(data.train) // 64, 32, 256))
-        recipe = Recipe(len(data.train), batch_size, **{k: v for k, v in self.settings_.items() if k != "batch"})
+        batch_size = self.batch_size or int(np.clip(len(data.train) // 64, 32, 256))
+        recipe = Recipe(len(data.train), batch_size, **self.settings_)
 
         def validate(weights: Weights) -> float:
             losses = map_blocks(lambda p: network.valid_loss(weights, valid[p], p.start), len(valid), VALIDATION_BLOCK)
@@ -122,7 +124,11 @@ class NeuralDensity(Density):
 
         options = self.stored_options() | {"verbose": None}
         identity = data.checkpoint and digest([options, rows_digest(data.rows), rows_digest(valid)])
-        budget = Budget(batch_size, self.max_epochs, self.max_seconds)
+        budget = Budget(
+            batch_size,
+            self.max_epochs or max(LEAST_EPOCHS, STEPS // -(-len(data.train) // batch_size)),
+            self.max_seconds,
+        )
         learner, self.history_ = train(
             start, data.train, budget, data.seed, data.checkpoint, identity or "", self.verbose
         )

@@ -25,6 +25,12 @@ LARGEST_GRAM = 2**30  # bytes
 BLOCK_CORRELATIONS = 2**18  # they stay in cache between the product and the pursuit
 
 
+def _fill_gram(gram: np.ndarray, columns: np.ndarray, part: slice) -> None:
+    """These rows from the diagonal on, and their mirror image."""
+    np.matmul(columns.T[part], columns[:, part.start :], out=gram[part, part.start :])
+    gram[part.stop :, part] = gram[part, part.stop : len(gram)].T
+
+
 @dataclass(frozen=True)
 class Coder:
     """A method and its stopping rule. Calling it codes rows that are already checked."""
@@ -90,7 +96,7 @@ class Coder:
         # Without the Gram matrix each step computes its own row of it, about eight times less efficiently.
         with_gram = not masked and 8 * n_rows * min(k, 16) > n_atoms and n_atoms**2 * columns.itemsize <= LARGEST_GRAM
         gram = aligned_zeros((n_atoms * with_gram, columns.shape[1]), dtype)
-        map_blocks(lambda part: np.matmul(columns.T[part], columns, out=gram[part]), len(gram), 512)
+        map_blocks(lambda part: _fill_gram(gram, columns, part), len(gram), 512)
         energies = np.einsum("ij,ij->j", columns, columns)[None]
         squares = columns**2 if masked else None
         target = float(self.max_error or 0)

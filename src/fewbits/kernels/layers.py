@@ -10,7 +10,7 @@ import numpy as np
 from fewbits.kernels.jit import helper, kernel
 from fewbits.kernels.lanes import counting, if_above, load, root, store, summed, width, zeros
 
-BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-6
+BETA1, BETA2 = 0.9, 0.999
 CHUNK_ROWS = 32  # they share each stretch of weights while it is in cache
 
 
@@ -19,6 +19,7 @@ class Update(NamedTuple):
 
     rate: float  # corrected for moments that started at zero
     shrink: float  # every weight moves this far towards zero
+    epsilon: float
     averaging: float
 
 
@@ -30,7 +31,7 @@ def adam(state: np.ndarray, k: int, j: int, gradient: Any, first: int, last: int
     store(state, (2, k, j), mean)
     square = load(state, (3, k, j)) * BETA2 + (gradient * gradient + 1e-20) * (1 - BETA2)
     store(state, (3, k, j), square)
-    weight = load(state, (0, k, j)) - update.rate * mean / (root(square) + EPSILON)
+    weight = load(state, (0, k, j)) - update.rate * mean / (root(square) + update.epsilon)
     weight = weight - if_above(
         weight, update.shrink, update.shrink, if_above(-update.shrink, weight, -update.shrink, weight)
     )

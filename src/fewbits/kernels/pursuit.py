@@ -38,7 +38,8 @@ def pursue(
         np.empty(k, gram.dtype),
         np.empty(k, gram.dtype),
     )
-    basis, work = aligned(gram, 1 if rule == MP else k), aligned(gram, 3)
+    # A panel's rows lie together, so that a step reads the basis as one stream.
+    basis, work = aligned(gram, 1 if rule == MP else k).reshape(m // lanes, -1, lanes), aligned(gram, 3)
     current, room = work[0], work[1]  # the residual's correlations, and what an atom's score is divided by
     source = gram if gram.size else work
     divides, negligible = rule == OLS or known.size > 0, (16 * eps) ** 2
@@ -61,9 +62,9 @@ def pursue(
                 else:
                     direction, r = load(source, (row, j)), load(room, j)
                     for s in range(depth):
-                        direction = direction - shares[s] * load(basis, (s, j))
+                        direction = direction - shares[s] * load(basis, (j // lanes, s, 0))
                     direction = direction * pivot
-                    store(basis, (depth, j), direction)
+                    store(basis, (j // lanes, depth, 0), direction)
                     c = load(current, j) - weight * direction
                     if rule == OLS:
                         r = r - direction * direction
@@ -80,7 +81,7 @@ def pursue(
                 if chosen[s] == atom:
                     slot = s
                 if rule != MP:
-                    shares[s] = basis[s, atom]
+                    shares[s] = basis[atom // lanes, s, atom % lanes]
                     remaining -= shares[s] * shares[s]
             if top <= negligible or current[atom] ** 2 <= negligible * energies[e, atom] or remaining <= dependent:
                 break
@@ -100,7 +101,7 @@ def pursue(
                 compute_gram_row(work[2], columns, atom, known, i)
         for s in range(t - 1, -1, -1):
             for later in range(s + 1, 0 if rule == MP else t):
-                weights[s] -= basis[s, chosen[later]] * weights[later]
+                weights[s] -= basis[chosen[later] // lanes, s, chosen[later] % lanes] * weights[later]
             weights[s] *= pivots[s]
         kept = 0
         for s in range(t):  # an early choice can turn out not to be needed

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from fewbits.kernels.layers import BETA1, BETA2, EPSILON, Update
+from fewbits.kernels.layers import BETA1, BETA2, Update
 from fewbits.training.devices import torch_device
 from fewbits.training.loop import State
 
@@ -37,7 +37,7 @@ class DeviceWeights:
             (weight, average, mean, square), update = self.states[name], updates[name]
             mean.lerp_(gradient, 1 - BETA1)
             square.lerp_(gradient.square(), 1 - BETA2)
-            weight.addcdiv_(mean, square.sqrt() + EPSILON, value=-update.rate)
+            weight.addcdiv_(mean, square.sqrt() + update.epsilon, value=-update.rate)
             weight.sub_(weight.clamp(-update.shrink, update.shrink)).mul_(self.masks[name])
             average.lerp_(weight, update.averaging)
         return loss.detach()

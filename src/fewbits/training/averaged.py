@@ -12,6 +12,7 @@ from fewbits.training.loop import State
 
 WARM_UP_STEPS = 20
 DECAY_SHARE = 0.4  # of a limited run, at its end
+LEAST_ERROR = 0.07  # in rows; without it the penalty would vanish as a rare value is memorised
 AVERAGED_SHARE = 0.1  # of the steps so far
 PATIENT_STEPS, PATIENT_SHARE, LEAST_GAIN = 150, 0.1, 3e-4
 CUT, CUTS = 0.3, 2  # the rate falls on each plateau, and training ends on the one after the last cut
@@ -31,8 +32,9 @@ class Recipe:
         """
         rate, noise = self.learning_rate * share, np.sqrt(min(1, self.batch_size / self.n_rows)) * (not is_bias)
         corrected = rate * np.sqrt(1 - BETA2**step) / (1 - BETA1**step)
+        epsilon = 1e-6 + LEAST_ERROR * noise * np.sqrt(1 - BETA2**step)
         averaging = 1 / (1 + AVERAGED_SHARE * (step - 1))
-        return Update(corrected, rate * self.l1 * noise, averaging)
+        return Update(corrected, rate * self.l1 * noise, epsilon, averaging)
 
 
 class AveragedAdam:
