@@ -207,7 +207,7 @@ class Density(DensityMixin, Model):
         check_is_fitted(self)
         check_count("n", n)
         check_amount("temperature", temperature, zero=True)
-        blank = np.full((1, len(self.order_)), MISSING)
+        blank = np.full((1, len(self.order_)), MISSING, np.int8)
         drawn = self._filled(blank, lambda values, rng: self.fill(values, rng, temperature), random_state, n)
         return drawn.reshape(n, *self.shape_)
 

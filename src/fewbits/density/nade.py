@@ -7,6 +7,7 @@ import numpy as np
 
 from fewbits.density.network import Matrix, Network, Weights, layer
 from fewbits.density.neural import NeuralDensity
+from fewbits.density.values import MISSING
 from fewbits.density.walk import Stepper
 from fewbits.errors import check_count
 from fewbits.estimator import options
@@ -16,6 +17,7 @@ from fewbits.kernels.layers import drop
 from fewbits.kernels.nade import advance, step_panel
 from fewbits.threads import map_blocks
 
+NO_BARS = np.empty((0, 0), np.float32)
 DROPPED = -1e30  # no sum of weights brings a hidden unit back from here
 
 
@@ -33,8 +35,10 @@ class NadeNetwork(Network):
         }
         self.row_size, self._n_parameters = size + 2 * self.n_units, self.n_parameters()
 
-    def _advance(self, weights: Weights, layers: Any, gain: float, start: int, stop: int) -> None:
-        advance(*layers, weights["incoming"], weights["outgoing"], self.offsets, self.size, gain, start, stop)
+    def _advance(
+        self, weights: Weights, layers: Any, gain: float, start: int, stop: int, bars: np.ndarray = NO_BARS
+    ) -> None:
+        advance(*layers, bars, weights["incoming"], weights["outgoing"], self.offsets, self.size, gain, start, stop)
 
     def _blank_layers(self, weights: Weights, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
         return layer(n_rows, self.n_units, weights["bias"]), layer(n_rows, self.size, weights["hidden_bias"])
@@ -54,6 +58,23 @@ class NadeNetwork(Network):
             return self.conditional(t, layers[0])
 
         return step
+
+    def fill_bits(self, weights: Weights, values: np.ndarray, generator: Any, temperature: float) -> np.ndarray:
+        """A bit is 1 where its logit passes logistic noise. So one pass draws them all, with its rows in cache."""
+        bars, given = generator.random(values.shape, np.float32), values != MISSING
+        bars += 2**-26  # away from 0, and too little to reach 1
+        bars /= 1 - bars
+        np.log(bars, out=bars)
+        bars *= temperature
+        usual = self.usual.astype(np.int32)
+        if any_given := given.any():
+            np.copyto(bars, np.where(values == usual, np.float32(np.inf), np.float32(-np.inf)), where=given)
+        layers = *self._blank_layers(weights, len(values)), layer(len(values), self.n_units)
+        self._advance(weights, layers, 1.0, 0, self.n_variables, bars)
+        np.not_equal(layers[2][:, : self.n_units], usual.astype(np.float32), out=values, casting="unsafe")
+        if not any_given:
+            return np.zeros(len(values))
+        return -np.sum(surprises(layers[0], layers[2], self.offsets) * given, axis=1, dtype=float)
 
     def learn(self, states: Weights, values: np.ndarray, dropout: float, seed: int, updates: Any) -> float:
         weights, n, gain = {name: state[0] for name, state in states.items()}, len(values), 1 / (1 - dropout)
@@ -108,3 +129,13 @@ class NADE(NeuralDensity):
 
     def _new_network(self, n_values: np.ndarray, usual: np.ndarray) -> NadeNetwork:
         return NadeNetwork(n_values, usual, int(self.hidden))
+
+    def fill(self, values: np.ndarray, generator: np.random.Generator, temperature: float = 1.0) -> np.ndarray:
+        network: Any = self._network
+        if np.any(self.n_values_ != 2):
+            return super().fill(values, generator, temperature)
+        ordered = self._ordered(values)
+        evidence = network.fill_bits(self._weights, ordered, generator, temperature)
+        if ordered is not values:
+            ordered.take(np.argsort(self.order_), axis=1, out=values, mode="clip")
+        return evidence

@@ -71,7 +71,7 @@ class NeuralDensity(Density):
         check_amount("learning_rate", self.learning_rate, optional=True)
 
     def _ordered(self, values: np.ndarray) -> np.ndarray:
-        return values.take(self.order_, axis=1)
+        return values if np.all(np.diff(self.order_) == 1) else values.take(self.order_, axis=1)
 
     def _counts(self, data: Training) -> list[np.ndarray]:
         """How often each column takes each value."""

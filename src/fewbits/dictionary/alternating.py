@@ -17,7 +17,7 @@ from fewbits.memory import require_memory
 from fewbits.progress import progress
 from fewbits.threads import serial_blas
 
-STALLED = 0.02  # an iteration that lowers the objective by less than this share is followed by escape moves
+STALLED = 0.005  # an iteration that lowers the objective by less than this share is followed by escape moves
 
 
 class AlternatingDictionary(Dictionary):

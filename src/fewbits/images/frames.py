@@ -107,12 +107,13 @@ def rebuild(
     picture: np.ndarray,
     patch: Shape,
     starts: list[np.ndarray],
-    change: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]],
+    change: Callable[..., tuple[np.ndarray, np.ndarray]],
+    *guides: np.ndarray,
     wanted: np.ndarray | None = None,
 ) -> Canvas:
     """Lay change(patches), which gives new patches and their weights, on a canvas. Only a few tiles are held at once.
 
-    `wanted` picks the patches, by their corners.
+    `wanted` picks the patches, by their corners. `change` also gets the same patches of any `guides`.
     """
     across = min(len(starts[1]), math.isqrt(TILE_PATCHES))
     tiles = list(product(blocks(len(starts[0]), TILE_PATCHES // across), blocks(len(starts[1]), across)))
@@ -126,7 +127,7 @@ def rebuild(
         if not len(tops):
             return None
         tile = Canvas(picture[region].shape, patch, picture.dtype)
-        tile.add(*change(cut(picture[region], patch, tops, lefts)), tops, lefts)
+        tile.add(*change(*(cut(source[region], patch, tops, lefts) for source in (picture, *guides))), tops, lefts)
         return region, tile
 
     for group in blocks(len(tiles), TILES_AT_ONCE):

@@ -16,7 +16,7 @@ from fewbits.kernels.sparse import add_decoded
 from fewbits.progress import progress
 
 TRAINING_PATCHES = 60_000
-MARGIN = 1.9  # standard deviations above the noise's mean energy; on 8 × 8 this is the paper's 64·(1.15σ)²
+MARGIN = 1.6  # standard deviations above the noise's mean energy; the paper's 64·(1.15σ)² is 1.9
 OWN_WEIGHT = 0.3  # of the noisy pixel, beside patches of weight at most 1
 MOST_PATCHES = 4_000_000  # past this the default stride grows
 ROUNDS, FIRST_LEVEL, LAST_LEVEL = 24, 0.6, 0.03  # inpainting; levels are shares of the image's standard deviation
@@ -82,6 +82,19 @@ def _cleaner(atoms: np.ndarray, channels: int, max_error: float, report: Callabl
         add_decoded(rebuilt, np.r_[0, counts.cumsum()].astype(np.int32), indices, values, atoms)
         report(len(rows))
         return rebuilt, 1 / (1 + counts)  # each atom lets some noise through
+
+    return clean
+
+
+def _wiener(patch: Shape, channels: int) -> Any:
+    """Keeps each cosine of a noisy patch in proportion to its power in the first estimate, for noise of variance 1."""
+    waves = _first_atoms(patch, channels, math.prod(patch) * channels).astype(np.float32)
+
+    def clean(rows: np.ndarray, estimates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        gains = np.square(estimates @ waves.T)
+        gains /= gains + 1
+        gains[:, :channels] = 1  # the means
+        return ((rows @ waves.T) * gains) @ waves, 1 / np.einsum("ij,ij->i", gains, gains)
 
     return clean
 
@@ -159,6 +172,7 @@ def denoise(
 
         canvas = rebuild(noisy, patch, starts, _cleaner(atoms, channels, max_error, report))
         clean = canvas.mean(noisy, OWN_WEIGHT / stride**2)
+        clean = rebuild(noisy, patch, starts, _wiener(patch, channels), clean).mean(noisy, 0)
     clean = clean.astype(np.result_type(picture.dtype, np.float32), copy=False)
     clean *= sigma
     clean += centre
@@ -233,7 +247,7 @@ def inpaint(
             max_error, seed = _allowed_error(patch, channels, level), int(generator.integers(2**31))
             atoms = _learn(drawn(guess, patch, TRAINING_PATCHES // 3, generator), channels, atoms, max_error, 1, seed)
             starts = grid(guess.shape, patch, stride, (number, number // stride))
-            canvas = rebuild(guess, patch, starts, _cleaner(atoms, channels, max_error, lambda _: None), wanted)
+            canvas = rebuild(guess, patch, starts, _cleaner(atoms, channels, max_error, lambda _: None), wanted=wanted)
             np.copyto(guess, canvas.mean(guess, 1e-6), where=holes[:, :, None])
             update((number + 1) / ROUNDS)
     result, filled = picture.copy(), picture[holes][:, None]

@@ -155,3 +155,15 @@ def root(typing: Any, values: Any) -> Any:
 def zeros(typing: Any, array: Any) -> Any:
     lanes = Lanes(array.dtype)
     return lanes(array), lambda context, *_: context.get_value_type(lanes)(None)
+
+
+@intrinsic
+def relu(typing: Any, values: Any) -> Any:
+    """As an integer maximum, which unlike a float one does not compete with multiplications for their ports."""
+
+    def emit(builder: Any, x: Any) -> Any:
+        bits = builder.bitcast(x, ir.VectorType(ir.IntType(values.dtype.bitwidth), values.count))
+        zero = ir.Constant(bits.type, None)
+        return builder.bitcast(builder.select(builder.icmp_signed(">", bits, zero), bits, zero), x.type)
+
+    return _typed((values,), emit)

@@ -6,7 +6,7 @@ Variable t owns the units from offsets[t] to offsets[t + 1].
 import numpy as np
 
 from fewbits.kernels.jit import kernel
-from fewbits.kernels.lanes import if_above, load, store, summed, width, zeros
+from fewbits.kernels.lanes import if_above, load, relu, store, summed, width, zeros
 from fewbits.kernels.layers import Update, adam, positive_rows
 
 CHUNK_ROWS = 8  # their hidden layers stay in the first cache
@@ -17,6 +17,7 @@ def advance(
     logits: np.ndarray,
     hidden: np.ndarray,
     inputs: np.ndarray,
+    bars: np.ndarray,
     incoming: np.ndarray,
     outgoing: np.ndarray,
     offsets: np.ndarray,
@@ -25,7 +26,10 @@ def advance(
     start: int,
     stop: int,
 ) -> None:
-    """For each variable from start to stop: take in the one before, then add to its logits."""
+    """For each variable from start to stop: take in the one before, then add to its logits.
+
+    Unless `bars` is empty, a unit is then turned on where its logit passes its bar.
+    """
     lanes = width(hidden)
     for top in range(0, len(hidden), CHUNK_ROWS):
         bottom = min(top + CHUNK_ROWS, len(hidden))
@@ -41,8 +45,10 @@ def advance(
                     of_a = of_b = zeros(hidden)
                     for j in range(0, size, lanes):
                         weight, x, y = load(outgoing, (u, j)), load(hidden, (a, j)), load(hidden, (b, j))
-                        of_a, of_b = of_a + weight * if_above(x, 0, x, 0), of_b + weight * if_above(y, 0, y, 0)
+                        of_a, of_b = of_a + weight * relu(x), of_b + weight * relu(y)
                     logits[a, u], logits[b, u] = logits[a, u] + gain * summed(of_a), logits[b, u] + gain * summed(of_b)
+                for i in range(top, bottom if bars.size else 0):
+                    inputs[i, u] = logits[i, u] > bars[i, u]
 
 
 @kernel
