@@ -16,6 +16,6 @@ for axes, start in zip(figure.subplots(1, 2), ([2, 3], [1, 20])):
     axes.vlines(houses, -0.5, len(errors) - 0.5, color="lightgrey")
     axes.plot([start, *later], range(len(errors)), "o-", color="C1")
     axes.set_yticks(range(len(errors)), [f"error {error:.2f}" for error in errors])
-    axes.set(title=f"shops start at {start[0]} and {start[1]}", xlabel="houses, km", xticks=houses.ravel())
+    axes.set(title=f"shops start at {start[0]} and {start[1]}", xlabel="houses, km", xticks=[1, 3, 10, 20])
     axes.invert_yaxis()
 figure.savefig(sys.argv[1] if sys.argv[1:] else "shops.png", dpi=80)
