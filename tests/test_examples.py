@@ -1,3 +1,4 @@
+import gzip
 import runpy
 import sys
 from pathlib import Path
@@ -8,7 +9,12 @@ from PIL import Image
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 SMALL = {"star": [], "shops": [], "compressed_sensing": [], "photo_atoms": ["--patches", "1000"]}
-SMALL |= {"parameters": [], "binary_images": ["--data", "images.npz"]}
+SMALL |= {
+    "parameters": [],
+    "binary_images": ["--data", "images.npz"],
+    "pixelcnn": ["--data", "images.npz", "--seconds", "0.3"],
+}
+SMALL |= {"pixel_defend": ["--data", ".", "--seconds", "0.3", "-n", "8", "--steps", "2"]}
 
 
 @pytest.mark.parametrize("name", SMALL)
@@ -16,6 +22,10 @@ def test_example_draws_its_picture(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     grey = np.random.default_rng(0).integers(256, size=(120, 4, 4))
     np.savez("images.npz", train_images=grey, test_images=grey[:60])
+    for part in "train", "t10k":
+        header = np.array([2051, *grey.shape], ">i4").tobytes()
+        Path(f"{part}-images.gz").write_bytes(gzip.compress(header + grey.astype("u1").tobytes()))
+        Path(f"{part}-labels.gz").write_bytes(gzip.compress(bytes(8) + bytes(range(10)) * 12))
     monkeypatch.setattr(sys, "argv", [name, str(tmp_path / "picture.png"), *SMALL[name]])
     runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
     assert len(Image.open(tmp_path / "picture.png").convert("L").getcolors()) > 20

@@ -8,9 +8,13 @@ if TYPE_CHECKING:
     from fewbits.density.bayes_net import BayesNet as BayesNet
     from fewbits.density.causality import causality_leaks as causality_leaks
     from fewbits.density.chain_rule import ChainRuleTable as ChainRuleTable
+    from fewbits.density.defend import PixelDefend as PixelDefend
     from fewbits.density.fvsbn import FVSBN as FVSBN
     from fewbits.density.made import MADE as MADE
     from fewbits.density.nade import NADE as NADE
+    from fewbits.density.pixelcnn import PixelCNN as PixelCNN
+    from fewbits.density.rnn import RNN as RNN
+    from fewbits.density.transformer import Transformer as Transformer
     from fewbits.dictionary.coders import sparse_code as sparse_code
     from fewbits.dictionary.dct import dct_dictionary as dct_dictionary
     from fewbits.dictionary.kmeans import KMeans as KMeans
@@ -32,6 +36,10 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _HOMES = {
+    "RNN": "density.rnn",
+    "Transformer": "density.transformer",
+    "PixelCNN": "density.pixelcnn",
+    "PixelDefend": "density.defend",
     "ChainRuleTable": "density.chain_rule",
     "BayesNet": "density.bayes_net",
     "FVSBN": "density.fvsbn",

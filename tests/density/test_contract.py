@@ -1,4 +1,4 @@
-"""One contract for every model of vectors. A new model joins by being added to MODELS."""
+"""One contract for every model of arrays. A new model joins by being added to MODELS."""
 
 import itertools
 import pickle
@@ -34,6 +34,7 @@ MODELS = [
     fb.AutoDensity(max_models=5, order=ORDER),
     fb.AutoDensity(max_models=3),
 ]
+IMAGE_MODELS = [fb.PixelCNN(8, 2, head=head, batch_size=128, max_epochs=5) for head in ("categorical", "logistic")]
 SIZES = {"bits": [2] * 5, "categories": [3, 2, 4, 2, 3]}
 
 
@@ -46,9 +47,15 @@ def source(n, sizes, seed):
     return np.stack(columns, axis=1)
 
 
-@pytest.fixture(scope="module", params=list(itertools.product(MODELS, SIZES)), ids=lambda p: f"{p[1]} {p[0]!r}")
+@pytest.fixture(
+    scope="module",
+    params=[*itertools.product(MODELS, SIZES), *itertools.product(IMAGE_MODELS, ["bits"])],
+    ids=lambda p: f"{p[1]} {p[0]!r}",
+)
 def model(request):
     model, sizes = clone(request.param[0]), SIZES[request.param[1]]
+    if isinstance(model, fb.PixelCNN):
+        return model.set_params(random_state=0).fit(source(2000, sizes, 0)[:, :, None])
     model.set_params(n_values=sizes, random_state=0).fit(source(2000, sizes, 0))
     if isinstance(model, fb.AutoDensity):  # whatever the search kept, make it a mixture of unlike models
         orders = [ORDER] * 2 if model.order else ["natural", "reverse"]
@@ -67,7 +74,7 @@ def steppable(model):
 
 
 def assert_drawn_from(drawn, rows, log_weights):
-    counts = (drawn[:, None] == rows).all(axis=2).sum(axis=0)
+    counts = (drawn.reshape(len(drawn), 1, -1) == rows).all(axis=2).sum(axis=0)
     expected = len(drawn) * np.exp(log_weights - logsumexp(log_weights))
     assert counts.sum() == len(drawn)
     assert stats.chi2.sf(np.sum((counts - expected) ** 2 / (expected + 1)), len(rows) - 1) > 1e-4
@@ -99,7 +106,7 @@ def test_the_stepper_agrees_with_the_full_pass(model):
             np.testing.assert_allclose(found, expected[:, column], atol=1e-5)
             return rows[:, column].copy()
 
-        walk(part, choose, len(rows))
+        walk(part.stepper(len(rows)), choose, part.order_)
 
 
 def test_samples_follow_the_exact_distribution(model, monkeypatch):
@@ -131,6 +138,8 @@ def test_completion_is_given_the_earlier_values_only(model):
 
 @pytest.mark.parametrize("most_enumerated", [1024, 1])
 def test_imputation_is_given_all_the_other_values(model, most_enumerated, monkeypatch):
+    if isinstance(model, fb.PixelCNN):
+        pytest.skip("images are completed, not imputed")
     monkeypatch.setattr(imputation, "MOST_ENUMERATED", most_enumerated)
     rows, X = every_row(model), source(40, model.n_values_, 2).astype(float)
     X[np.random.default_rng(0).random(X.shape) < 0.4] = np.nan
@@ -148,7 +157,8 @@ def test_p_values_hold_their_level(model):
     for level in 0.01, 0.05, 0.2, 0.5:
         assert np.mean(p <= level) <= level + 3 * np.sqrt(level * (1 - level) / n)
     rows = every_row(model)
-    assert model.p_values(rows)[model.score_samples(rows).argmax()] == 1 and model.p_values(rows).min() < 0.06
+    assert model.p_values(rows).min() < 0.06
+    assert len(model.shape_) > 1 or model.p_values(rows)[model.score_samples(rows).argmax()] == 1
 
 
 def test_a_copy_scores_the_same(model, tmp_path):
@@ -172,7 +182,13 @@ def test_a_copy_scores_the_same(model, tmp_path):
     ],
 )
 def test_bad_input_gets_no_number(model, row, message):
-    for method in model.score_samples, model.surprise, model.p_values, model.complete, model.impute:
+    for method in (
+        model.score_samples,
+        model.surprise,
+        model.p_values,
+        model.complete,
+        getattr(model, "impute", model.score),
+    ):
         with pytest.raises(fb.InputError, match=message):
             method([row])
     with pytest.raises(fb.InputError, match="NaN in row 0"):

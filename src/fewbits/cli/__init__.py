@@ -15,6 +15,7 @@ COMMANDS = {
     "sample": ("densities:sample", "Draw new items."),
     "complete": ("densities:complete", "Draw each gap given the values before it."),
     "impute": ("densities:impute", "Fill gaps given all the other values."),
+    "defend": ("defend:defend", "Flag and purify images that may have been attacked."),
     "denoise": ("images:denoise", "Remove white noise from an image or a signal."),
     "inpaint": ("images:inpaint", "Fill the missing pixels of an image, or the gaps in a signal."),
     "report": ("report:report", "Write a page about a model and some data."),
@@ -31,6 +32,9 @@ KINDS = {
     "nade": ("NADE", "A network with one shared hidden layer."),
     "made": ("MADE", "A masked network."),
     "auto": ("AutoDensity", "The best mixture of those five that a search finds."),
+    "rnn": ("RNN", "A recurrent network, for text or sequences."),
+    "transformer": ("Transformer", "A Transformer, for text or sequences."),
+    "pixelcnn": ("PixelCNN", "A gated PixelCNN, for images."),
 }
 
 

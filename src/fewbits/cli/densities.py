@@ -1,44 +1,65 @@
 """Commands that use a fitted density model."""
 
+import json
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 from cyclopts import Parameter
 
-from fewbits.cli.inputs import density_items, load_model
-from fewbits.cli.options import FLAGS, Key, Overwrite, check_output
+from fewbits.cli.inputs import density_items, is_of_text, load_model
+from fewbits.cli.options import FLAGS, Key, Lines, Overwrite, check_output
 from fewbits.data.files import ARRAY_SUFFIXES, write_array
 from fewbits.errors import InputError
-from fewbits.storage import replacing
+from fewbits.storage import replacing, write_text
 
-ITEM_SUFFIXES = (*ARRAY_SUFFIXES, ".png")
 Seed = Annotated[int | None, Parameter(FLAGS["random_state"], help="The seed.")]
 Temperature = Annotated[float, Parameter(help="Below 1 sharpens each conditional, and 0 takes its likeliest value.")]
-Items = Annotated[Path, Parameter(help=".npy, .csv, or for images .png.")]
+Length = Annotated[int | None, Parameter(help="For sequences: the most tokens to add.")]
+TopK = Annotated[int | None, Parameter(help="For sequences: draw only from this many likeliest tokens.")]
+TopP = Annotated[float | None, Parameter(help="For sequences: draw from the likeliest tokens, up to this probability.")]
+Items = Annotated[Path, Parameter(help=".npy or .csv; for images also .png; for text .txt or .jsonl.")]
 ModelFile = Annotated[Path, Parameter(help="A model file.")]
-Gaps = Annotated[Path, Parameter(help="A .npy, .npz or CSV file. Gaps are NaN, or in a CSV also empty, ? or NA.")]
+Gaps = Annotated[Path, Parameter(help="An array whose gaps are NaN, or in a CSV also empty, ? or NA; or text.")]
 
 
-def _open(model: Path, out: Path, overwrite: bool, *inputs: Path, suffixes: Any = ITEM_SUFFIXES) -> Any:
-    check_output(out, overwrite, model, *inputs, suffixes=suffixes)
-    density = load_model(model, "score_samples")
-    if out.suffix.lower() == ".png" and len(density.shape_) == 1:
-        raise InputError(f"{model} was not fitted on images of (n, height, width). Write .npy or .csv.")
+def _suffixes(density: Any) -> tuple[str, ...]:
+    if is_of_text(density):
+        return ".txt", ".jsonl"
+    if getattr(density, "ends_", False):
+        return (".jsonl",)
+    return ARRAY_SUFFIXES + (".png",) * (len(getattr(density, "shape_", ())) > 1)
+
+
+def _open(model: Path, out: Path, overwrite: bool, *inputs: Path, needs: str = "sample") -> Any:
+    density = load_model(model, needs)
+    check_output(out, overwrite, model, *inputs, suffixes=_suffixes(density))
     return density
 
 
-def _write(out: Path, density: Any, items: np.ndarray) -> None:
-    if out.suffix.lower() == ".png":
+def _write(out: Path, density: Any, items: Any) -> None:
+    suffix = out.suffix.lower()
+    if suffix == ".txt":
+        write_text(out, "\n".join(items) + "\n")
+    elif suffix == ".jsonl":
+        records = ({"text": item} if isinstance(item, str) else item.tolist() for item in items)
+        write_text(out, "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records))
+    elif suffix == ".png":
         from fewbits.reports.sheets import tiled
 
         with replacing(out) as temporary:
             tiled(items.reshape(-1, *density.shape_) / max(1, density.n_values_.max() - 1)).save(temporary, "PNG")
+    elif suffix == ".csv" and hasattr(density, "order_"):
+        write_array(out, items.reshape(-1, len(density.order_)), density.trained_on_.get("names"))
     else:
-        as_lines = out.suffix.lower() == ".csv"
-        write_array(
-            out, items.reshape(-1, len(density.order_)) if as_lines else items, density.trained_on_.get("names")
-        )
+        write_array(out, items)
+
+
+def _for_sequences(density: Any, **choices: Any) -> dict[str, Any]:
+    given = {name: value for name, value in choices.items() if value is not None}
+    if given and hasattr(density, "order_"):
+        raise InputError(f"--{next(iter(given)).replace('_', '-')} is for models of sequences.")
+    return given
 
 
 def score(
@@ -49,6 +70,7 @@ def score(
     out: Path,
     surprise: bool = False,
     key: Key = None,
+    lines: Lines = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Write each item's log_probability in nats, its cost in bits, and its p_value; and print the means.
@@ -56,24 +78,28 @@ def score(
     Parameters
     ----------
     data
-        A .npy, .npz or CSV file.
+        Data of the kind that the model was fitted on.
     out
         .csv, or .npy with those three columns.
     surprise
-        Write instead −log p of each value given the earlier ones, in nats.
+        Write instead −log p of each value given the earlier ones, in nats. For text, out is then .jsonl.
     """
-    density = _open(model, out, overwrite, data, suffixes=ARRAY_SUFFIXES)
-    items, _ = density_items(data, key, density)
+    density = load_model(model, "score_samples")
+    ragged = surprise and is_of_text(density)
+    check_output(out, overwrite, model, data, suffixes=(".jsonl",) if ragged else ARRAY_SUFFIXES)
+    items, _ = density_items(data, key, density, lines=lines)
     if surprise:
         _write(out, density, found := density.surprise(items))
-        nats = found.sum(dtype=float) / len(found)
+        nats = sum(own.sum(dtype=float) for own in found)
     else:
         scores = density.score_samples(items)
-        columns = {"log_probability": scores, "bits": -scores / np.log(2), "p_value": density.p_values_of(scores)}
+        p_values = density.p_values_of(scores) if hasattr(density, "order_") else density.p_values(items)
+        columns = {"log_probability": scores, "bits": -scores / np.log(2), "p_value": p_values}
         write_array(out, np.column_stack(list(columns.values())), list(columns))
-        nats = -scores.mean()
-    bits, width = nats / np.log(2), len(density.order_)
-    print(f"{len(items):,} items: {nats:.4f} nats or {bits:.4f} bits an item, {bits / width:.4f} bits a value")
+        nats = -scores.sum()
+    counts = {"an item": len(items), "a value": sum(map(len, items)) if isinstance(items, list) else items.size}
+    for unit, n in counts.items():
+        print(f"{nats / max(n, 1):.4f} nats or {nats / max(n, 1) / np.log(2):.4f} bits {unit}, over {n:,}")
 
 
 def sample(
@@ -83,12 +109,16 @@ def sample(
     out: Items,
     n: Annotated[int, Parameter(["-n", "--n"], help="How many.")] = 100,
     temperature: Temperature = 1.0,
+    length: Length = None,
+    top_k: TopK = None,
+    top_p: TopP = None,
     random_state: Seed = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Draw new items."""
     density = _open(model, out, overwrite)
-    _write(out, density, density.sample(n, random_state, temperature))
+    choices = _for_sequences(density, length=length, top_k=top_k, top_p=top_p)
+    _write(out, density, density.sample(n, random_state, temperature, **choices))
 
 
 def complete(
@@ -98,13 +128,19 @@ def complete(
     *,
     out: Items,
     temperature: Temperature = 1.0,
+    length: Length = None,
+    top_k: TopK = None,
+    top_p: TopP = None,
     random_state: Seed = None,
     key: Key = None,
+    lines: Lines = False,
     overwrite: Overwrite = False,
 ) -> None:
-    """Draw each gap given the values before it."""
+    """Draw each gap given the values before it, or continue each text."""
     density = _open(model, out, overwrite, data)
-    _write(out, density, density.complete(density_items(data, key, density, holes=True)[0], random_state, temperature))
+    choices = _for_sequences(density, length=length, top_k=top_k, top_p=top_p)
+    items, _ = density_items(data, key, density, holes=True, lines=lines)
+    _write(out, density, density.complete(items, random_state, temperature, **choices))
 
 
 def impute(
@@ -119,5 +155,5 @@ def impute(
     overwrite: Overwrite = False,
 ) -> None:
     """Fill the gaps with their likeliest values given all the rest."""
-    density = _open(model, out, overwrite, data)
+    density = _open(model, out, overwrite, data, needs="impute")
     _write(out, density, density.impute(density_items(data, key, density, holes=True)[0], draws, random_state))

@@ -9,7 +9,7 @@ from typing import Any
 import fewbits
 from fewbits.cli import KINDS
 from fewbits.cli.inputs import density_items, dictionary_rows
-from fewbits.cli.options import Command, Key, Overwrite, Quiet, check_output, options_of
+from fewbits.cli.options import Command, Key, Lines, Overwrite, Quiet, check_output, options_of
 from fewbits.errors import check_count
 
 
@@ -88,30 +88,32 @@ def _density_command(model_class: Any) -> Command:
         key: Key = None,
         valid: Path | None = None,
         valid_key: Key = None,
+        lines: Lines = False,
         overwrite: Overwrite = False,
         quiet: Quiet = False,
         **options: Any,
     ) -> None:
-        """Fit a density model to whole numbers from 0 up. A list is written as 2,0,1.
+        """Fit a density model. A list is written as 2,0,1.
 
         Parameters
         ----------
         data
-            A .npy, .npz or CSV file with an item in each row.
+            A .npy, .npz or CSV file of whole numbers with an item in each row, or a folder of images; for rnn and
+            transformer also a text file, a .jsonl file or a folder of them.
         out
             The model file to write, such as model.safetensors.
         valid
-            Items for early stopping and for calibrating p-values. By default a fifth of the data is set aside.
+            Items for early stopping and for calibrating p-values. By default some of the data is set aside.
         """
         model = model_class(**{k: _spelled(v) if k in spelled else v for k, v in options.items()})
         if hasattr(model, "verbose"):
             model.verbose = not quiet
 
         def read() -> tuple[Any, dict[str, Any]]:
-            items, names = density_items(data, key)
+            items, names = density_items(data, key, model, lines=lines)
             model.trained_on_ = facts = {"names": names}
             if valid or valid_key:
-                facts["X_valid"] = density_items(valid or data, valid_key, model)[0]
+                facts["X_valid"] = density_items(valid or data, valid_key, model, lines=lines)[0]
             return items, facts
 
         _fit(model, read, data, out, overwrite, valid or data)

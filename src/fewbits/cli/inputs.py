@@ -7,8 +7,9 @@ import numpy as np
 
 import fewbits
 from fewbits.data.files import read_array, read_named
-from fewbits.data.pictures import is_pictures
+from fewbits.data.pictures import is_pictures, read_stack
 from fewbits.data.rows import checked_rows
+from fewbits.data.text import documents
 from fewbits.errors import InputError
 
 
@@ -38,10 +39,26 @@ def dictionary_rows(
     return rows, {"shape": (cutter.size, cutter.size, cutter.channels), "patching": vars(cutter)}
 
 
-def density_items(data: Path, key: str | None, model: Any = None, holes: bool = False) -> tuple[Any, list[str]]:
+def is_of_text(model: Any, data: Path | None = None) -> bool:
+    """Whether a fitted model reads text, or an unfitted one is to."""
+    if hasattr(model, "vocabulary_") or data is None:
+        return getattr(model, "vocabulary_", None) is not None
+    return hasattr(model, "subwords") and data.suffix.lower() not in (".npy", ".npz", ".csv")
+
+
+def density_items(
+    data: Path, key: str | None, model: Any = None, holes: bool = False, lines: bool = False
+) -> tuple[Any, list[str]]:
     """Items, and the names of their columns. If both they and the model have names, those must agree."""
+    if is_of_text(model, data):
+        texts = ["".join(chunks) for chunks in documents(data)]
+        return [line for text in texts for line in text.split("\n") if line.strip()] if lines else texts, []
+    if is_pictures(data):
+        return read_stack(data), []
     items, names = read_named(data, key, holes)
-    known = [] if model is None else model.trained_on_.get("names") or list(getattr(model, "feature_names_in_", []))
+    if hasattr(model, "subwords") and (items.ndim == 1 or items.shape[1:] == (1,)):
+        return items.reshape(1, -1), []  # one column is one sequence
+    known = getattr(model, "trained_on_", {}).get("names") or list(getattr(model, "feature_names_in_", []))
     for name, expected in zip(names, known if len(known) == len(names) else []):
         if name.lstrip("'").casefold() != expected.lstrip("'").casefold():
             raise InputError(f"{data} has the column {name!r} where the model has {expected!r}. Put them in its order.")

@@ -19,6 +19,7 @@ FLAGS = {
 Command = Callable[..., None]
 Overwrite = Annotated[bool, Parameter(help="Replace the output if it exists.")]
 Quiet = Annotated[bool, Parameter(help="Show no progress.")]
+Lines = Annotated[bool, Parameter(help="For text: each line is an item.")]
 Key = Annotated[str | None, Parameter(help="Which array of a .npz file to read.")]
 
 

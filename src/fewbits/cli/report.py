@@ -4,13 +4,15 @@ from pathlib import Path
 
 import fewbits
 from fewbits.cli.inputs import density_items, dictionary_rows, load_model
-from fewbits.cli.options import Key, Overwrite, check_output
+from fewbits.cli.options import Key, Lines, Overwrite, check_output
 from fewbits.reports.models import page_path
 
 REPORTED_PATCHES = 50_000
 
 
-def report(model: Path, data: Path, /, *, out: Path, key: Key = None, overwrite: Overwrite = False) -> None:
+def report(
+    model: Path, data: Path, /, *, out: Path, key: Key = None, lines: Lines = False, overwrite: Overwrite = False
+) -> None:
     """Write a page about a model and some data.
 
     Parameters
@@ -25,7 +27,7 @@ def report(model: Path, data: Path, /, *, out: Path, key: Key = None, overwrite:
     check_output(page_path(out), overwrite, model, data)
     fitted = load_model(model)
     if hasattr(fitted, "score_samples"):
-        rows, _ = density_items(data, key, fitted)
+        rows, _ = density_items(data, key, fitted, lines=lines)
     else:
         rows, _ = dictionary_rows(data, key, fitted.trained_on_.get("patching"), REPORTED_PATCHES)
     print(f"Open {fewbits.report(fitted, rows, out, overwrite=True)}")

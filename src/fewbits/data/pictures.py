@@ -9,6 +9,7 @@ from PIL import ExifTags, Image, ImageFile, ImageOps
 
 from fewbits.data.folders import files_in
 from fewbits.errors import InputError, first_line
+from fewbits.memory import require_memory
 from fewbits.storage import replacing
 
 FORMATS = {".png": "PNG", ".tif": "TIFF", ".tiff": "TIFF", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
@@ -73,6 +74,22 @@ def read_picture(path: Path) -> Picture:
         raise
     except (OSError, ValueError, SyntaxError, RuntimeError, Image.DecompressionBombError) as error:
         raise InputError(f"{path} cannot be read as an image ({first_line(error)}).") from error
+
+
+def read_stack(path: Path) -> np.ndarray:
+    """Images of one size as one array, without alpha. Grey ones are made colour if any other is."""
+    files = picture_files(path)
+    first = read_picture(files[0]).pixels
+    require_memory(len(files) * 6 * first.shape[0] * first.shape[1] * first.itemsize, f"{len(files):,} images")
+    images = []
+    for file in files:
+        pixels = np.atleast_3d(read_picture(file).pixels)
+        if pixels.shape[:2] != first.shape[:2] or pixels.dtype != first.dtype:
+            raise InputError(f"{file} differs from {files[0]} in size or depth. Make all the images alike.")
+        images.append(pixels[:, :, : 1 if pixels.shape[2] < 3 else 3])
+    if all(image.shape[2] == 1 for image in images):
+        return np.stack(images)[..., 0]
+    return np.stack([np.broadcast_to(image, (*first.shape[:2], 3)) for image in images])
 
 
 def check_writable(path: Path, pixels: np.ndarray) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from fewbits.density.base import Density, Training
+from fewbits.density.arrays import Training
 from fewbits.density.bayes_net import BayesNet
 from fewbits.density.chain_rule import ChainRuleTable
 from fewbits.density.fvsbn import FVSBN
@@ -17,6 +17,7 @@ from fewbits.density.mixture import Mixture, mixing_weights
 from fewbits.density.nade import NADE
 from fewbits.density.neural import NeuralDensity
 from fewbits.density.values import ordering
+from fewbits.density.vectors import VectorDensity
 from fewbits.errors import InputError, check_amount, check_count
 from fewbits.estimator import options
 from fewbits.progress import progress
@@ -78,8 +79,8 @@ class AutoDensity(Mixture):
     def _ordering(self, width: int, generator: np.random.Generator) -> np.ndarray:
         return ordering("natural" if self.order is None else self.order, width, generator)
 
-    def _opening(self) -> list[Density]:
-        models: list[Density] = [BayesNet("chain")] if self.n_values_.max() <= 256 else []
+    def _opening(self) -> list[VectorDensity]:
+        models: list[VectorDensity] = [BayesNet("chain")] if self.n_values_.max() <= 256 else []
         if self.order is None and self.n_values_.sum() <= MOST_TREE_VALUES:
             models.append(BayesNet("tree"))
         if np.log2(self.n_values_).sum() <= MOST_TABLE_BITS:

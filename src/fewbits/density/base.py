@@ -1,242 +1,57 @@
-"""The contract of every model of vectors. A subclass learns, gives a stepper, and scores a block in one pass."""
+"""What every density model has, whatever its items are."""
 
-import math
-from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Self
+from dataclasses import KW_ONLY, field
+from typing import Any
 
 import numpy as np
 from sklearn.base import DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
-from fewbits.density.imputation import impute_block
-from fewbits.density.values import MISSING, MOST_VALUES, as_items, check_values, coded, ordering, value_counts
-from fewbits.density.walk import Stepper, walk
-from fewbits.errors import InputError, check_amount, check_count
-from fewbits.estimator import Model, options, seed_from
-from fewbits.kernels.heads import draw
-from fewbits.memory import require_memory
+from fewbits.estimator import Model, options
 from fewbits.storage import Location
-from fewbits.threads import map_blocks, serial_blas
 from fewbits.training.loop import resumed_seed
 
-HELD_SHARE, MOST_HELD = 0.1, 5000  # of the rows, for validation and again for calibration
-SCORED_VALUES, WALKED_VALUES = 2**17, 2**20  # in a block
 TIE = 1e-5  # scores this close, relatively, are equal: another processor rounds differently
 
 
-@dataclass
-class Training:
-    """Rows `train` of `rows` are to be learned from. They stay where they are, which may be on disk."""
-
-    rows: np.ndarray
-    train: np.ndarray
-    valid: np.ndarray
-    seed: int
-    checkpoint: Location | None = None
+def p_values_among(known: np.ndarray, scores: Any, two_sided: bool = False) -> np.ndarray:
+    """The share of the sorted `known` scores, and of the new one itself, that are as low; or as far out either way."""
+    slack = TIE * (1 + np.abs(scores))
+    as_rare = known.searchsorted(scores + slack, "right") + 1
+    if two_sided:
+        as_rare = 2 * np.minimum(as_rare, len(known) - known.searchsorted(scores - slack) + 1)
+    return np.minimum(as_rare / (len(known) + 1), 1)
 
 
 @options
 class Density(DensityMixin, Model):
-    """The options that every model of vectors has.
+    """`calibration_` holds the scores that p-values are read from.
 
     Parameters
     ----------
-    order
-        The order of the columns: natural, reverse, random, or a list of them.
-    n_values
-        Values run from 0 to below this, which may be given for each column. By default the largest value seen, plus 1.
     random_state
         The seed.
     """
 
     _: KW_ONLY
-    order: Any = "natural"
-    n_values: Any = None
     random_state: int | None = None
-    order_: np.ndarray = field(init=False)
-    n_values_: np.ndarray = field(init=False)
     calibration_: np.ndarray = field(init=False)
-
-    def _learn(self, data: Training) -> None:
-        raise NotImplementedError
-
-    def _surprise(self, values: np.ndarray) -> np.ndarray:
-        """−log p of a block's values, both in the user's order of columns."""
-        raise NotImplementedError
-
-    def stepper(self, n_rows: int) -> Stepper:
-        raise NotImplementedError
 
     def check_options(self) -> None:
         """Raise what `fit` would raise for these options, as far as is known without the data."""
 
-    def _ordering(self, width: int, generator: np.random.Generator) -> np.ndarray:
-        return ordering(self.order, width, generator)
-
-    def _row_size(self) -> int:
-        """About how many numbers the model holds for a row while it works."""
-        return len(self.order_)
-
-    def fit(self, X: Any, y: None = None, X_valid: Any = None, checkpoint: Location | None = None) -> Self:
-        """Learn from the items of X, by maximum likelihood.
-
-        A tenth of X is set aside for validation and another to calibrate `p_values`; or X_valid is halved for those.
-        Training by gradient is saved to `checkpoint` as it goes, and resumes from it.
-        """
-        self.check_options()
-        self.__dict__.pop("calibration_", None)
-        rows, shape = as_items(X)
-        self._check_columns(X, rows, reset=True)
-        self.shape_ = list(shape)
-        parts = {"X": rows} | ({} if X_valid is None else {"X_valid": self._items(X_valid, "X_valid")[0]})
-        for name, part in parts.items():
-            check_values(part, MOST_VALUES if self.n_values is None else value_counts(self.n_values, [rows]), name)
-        seed = resumed_seed(checkpoint, self._seed()) if self.random_state is None else self._seed()
-        generator = np.random.default_rng(seed)
-        source = parts.get("X_valid", rows)
-        shuffled = generator.permutation(len(source))
-        held = min(int(HELD_SHARE * len(rows)), MOST_HELD) if X_valid is None else len(source) // 2
-        calibration, valid, rest = map(
-            np.sort, np.split(shuffled, [held, 2 * held if X_valid is None else len(source)])
-        )
-        train = rest if X_valid is None else np.arange(len(rows))
-        data = Training(rows, train, coded(source[valid] if len(valid) else rows), seed, checkpoint)
-        self.learn_from(data, value_counts(self.n_values, list(parts.values())))
-        self.calibration_ = np.sort(self.log_probability(source[calibration]))
-        self.trained_on_ |= {"validation_rows": len(valid), "calibration_rows": held}
-        return self
-
-    def learn_from(self, data: Training, n_values: np.ndarray) -> Self:
-        """`fit`, for rows that are already checked and split. Nothing is calibrated."""
-        self.n_values_, self.n_features_in_ = n_values, len(n_values)
-        self.shape_ = getattr(self, "shape_", [len(n_values)])
-        self.order_ = self._ordering(len(n_values), np.random.default_rng([data.seed, 1]))
-        with serial_blas():
-            self._learn(data)
-        self.calibration_, self.trained_on_ = np.empty(0), {"rows": len(data.train), "columns": len(n_values)}
-        return self
-
-    def _items(self, X: Any, name: str = "X") -> tuple[np.ndarray, tuple[int, ...]]:
-        rows, shape = as_items(X, name)
-        if len(shape) > 1 < len(self.shape_) and list(shape) != self.shape_:
-            raise InputError(f"{name} has items of shape {shape}, but the model's are {tuple(self.shape_)}.")
-        self._check_columns(X, rows)
-        return rows, (len(rows), *shape)
-
-    def _values(self, X: Any, holes: bool = False) -> tuple[np.ndarray, tuple[int, ...]]:
-        check_is_fitted(self)
-        rows, shape = self._items(X)
-        check_values(rows, self.n_values_, holes=holes)
-        return rows, shape
-
-    def _log_probability(self, values: np.ndarray) -> np.ndarray:
-        return -self._surprise(values).sum(axis=1, dtype=np.float64)
-
-    def _scored(self, score: Any, rows: np.ndarray) -> np.ndarray:
-        size = int(np.clip(SCORED_VALUES // self._row_size(), 32, 4096))
-        return np.concatenate(map_blocks(lambda part: score(coded(rows[part])), len(rows), size) or [np.empty(0)])
-
-    def log_probability(self, rows: np.ndarray) -> np.ndarray:
-        """`score_samples`, for flat rows that are already checked."""
-        return self._scored(self._log_probability, rows)
-
     def score_samples(self, X: Any) -> np.ndarray:
-        """log p of each item, in nats."""
-        return self.log_probability(self._values(X)[0])
+        raise NotImplementedError
 
     def score(self, X: Any, y: None = None) -> float:
         """The mean log p of the items, in nats."""
         return float(self.score_samples(X).mean())
 
-    def surprise(self, X: Any) -> np.ndarray:
-        """−log p of each value given the earlier ones, in nats, shaped like X."""
-        rows, shape = self._values(X)
-        return self._scored(self._surprise, rows).reshape(shape)
+    def _resumable_seed(self, checkpoint: Location | None) -> int:
+        return resumed_seed(checkpoint, self._seed()) if self.random_state is None else self._seed()
 
-    def calibrate(self, X: Any) -> Self:
-        """Base `p_values` on these items instead. They must be ordinary ones that played no part in `fit`."""
-        self.calibration_ = np.sort(self.score_samples(X))
-        return self
-
-    def p_values(self, X: Any) -> np.ndarray:
-        """Small for unusual items: a fresh, ordinary one has p ≤ a with a chance of at most a.
-
-        Rows are unusual when they are unlikely. Images also are when they are too likely, as a blank one is.
-        """
-        return self.p_values_of(self.score_samples(X))
-
-    def p_values_of(self, scores: np.ndarray) -> np.ndarray:
-        """`p_values`, from the result of `score_samples`."""
-        known, slack = self.calibration_, TIE * (1 + np.abs(scores))
-        as_rare = known.searchsorted(scores + slack, "right") + 1
-        if len(self.shape_) > 1:
-            as_rare = 2 * np.minimum(as_rare, len(known) - known.searchsorted(scores - slack) + 1)
-        return np.minimum(as_rare / (len(known) + 1), 1)
-
-    def fill(self, values: np.ndarray, generator: np.random.Generator, temperature: float = 1.0) -> np.ndarray:
-        """Draw a block's MISSING values, in place. Returns each row's sum of log p(given value | earlier values)."""
-        columns, evidence = np.array(values.T, order="C"), np.zeros(len(values))
-
-        def choose(column: int, logits: np.ndarray) -> np.ndarray:
-            draw(logits, columns[column], generator.random(len(values)), float(temperature), evidence)
-            return columns[column]
-
-        walk(self, choose, len(values))
-        values[:] = columns.T
-        return evidence
-
-    def _filled(self, rows: np.ndarray, work: Any, random_state: Any, copies: int = 1) -> np.ndarray:
-        """(copies, rows, columns), from work(block, generator), which fills a block in place."""
-        dtype = np.promote_types(np.min_scalar_type(-int(self.n_values_.max())), np.int16)
-        require_memory(int(copies) * rows.size * dtype.itemsize, f"{copies * len(rows):,} rows")
-        out, seed = np.empty((copies * len(rows), rows.shape[1]), dtype), seed_from(random_state)
-
-        def block(part: slice) -> None:
-            values = coded(rows[np.arange(part.start, part.stop) // copies])  # a row's copies stay together
-            work(values, np.random.default_rng([seed, part.start]))
-            out[part] = values
-
-        map_blocks(block, len(out), self.walked_rows())
-        return out.reshape(len(rows), copies, -1).swapaxes(0, 1)
-
-    def walked_rows(self) -> int:
-        return int(np.clip(WALKED_VALUES // self._row_size(), 32, 4096))
-
-    def sample(self, n: int = 1, random_state: Any = None, temperature: float = 1.0) -> np.ndarray:
-        """n new items. A temperature below 1 sharpens each conditional, and 0 takes its likeliest value."""
+    def _require_fit(self) -> None:
         check_is_fitted(self)
-        check_count("n", n)
-        check_amount("temperature", temperature, zero=True)
-        blank = np.full((1, len(self.order_)), MISSING, np.int8)
-        drawn = self._filled(blank, lambda values, rng: self.fill(values, rng, temperature), random_state, n)
-        return drawn.reshape(n, *self.shape_)
-
-    def complete(self, X: Any, random_state: Any = None, temperature: float = 1.0) -> np.ndarray:
-        """X, with each NaN drawn given only the values that come earlier in `order_`."""
-        check_amount("temperature", temperature, zero=True)
-        rows, shape = self._values(X, holes=True)
-        return self._filled(rows, lambda values, rng: self.fill(values, rng, temperature), random_state).reshape(shape)
-
-    def impute(self, X: Any, draws: int | None = None, random_state: Any = None) -> np.ndarray:
-        """X, with the NaNs set to their likeliest values given all the rest; or that many draws, as (draws, *X.shape).
-
-        It is exact where a row's gaps can be filled in at most 1,024 ways. Other rows start from one of 32 weighted
-        completions, and then each gap is revisited a few times given all the rest.
-        """
-        check_count("draws", draws, optional=True)
-        rows, shape = self._values(X, holes=True)
-        seed = 0 if draws is None and random_state is None else random_state
-        found = self._filled(rows, lambda values, rng: impute_block(self, values, rng, not draws), seed, draws or 1)
-        return found.reshape(shape if draws is None else (draws, *shape))
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "calibration_")
-
-    def _check_restored(self) -> None:
-        self.check_options()
-        width = self.n_features_in_
-        self._require_shapes(order_=(width,), n_values_=(width,), calibration_=(len(self.calibration_),))
-        self.order_ = ordering(self.order_, width, np.random.default_rng(0))
-        self.n_values_ = value_counts(self.n_values_, [np.empty((0, width))])
-        if math.prod(self.shape_) != width:
-            raise InputError("shape_ does not fit the number of columns")

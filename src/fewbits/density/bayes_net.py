@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import csgraph
 from scipy.special import xlogy
 
-from fewbits.density.base import Training
+from fewbits.density.arrays import Training
 from fewbits.density.counting import CountedDensity
 from fewbits.density.values import coded
 from fewbits.errors import InputError, check_choice

@@ -10,8 +10,9 @@ import numpy as np
 from scipy import sparse
 
 from fewbits.data.rows import block_rows
-from fewbits.density.base import Density, Training
+from fewbits.density.arrays import Training
 from fewbits.density.values import coded
+from fewbits.density.vectors import VectorDensity
 from fewbits.density.walk import Stepper
 from fewbits.errors import InputError, check_amount
 from fewbits.estimator import options
@@ -23,7 +24,7 @@ SMOOTHINGS = 0.01, 0.03, 0.1, 0.3, 1.0, 3.0
 
 
 @options
-class CountedDensity(Density):
+class CountedDensity(VectorDensity):
     """`log_probabilities_` holds the tables, flattened, in the order of the columns.
 
     Parameters

@@ -8,7 +8,7 @@ from fewbits.density.values import MISSING
 from fewbits.threads import blocks
 
 if TYPE_CHECKING:
-    from fewbits.density.base import Density
+    from fewbits.density.vectors import VectorDensity
 
 MOST_ENUMERATED = 1024
 PROPOSALS, SWEEPS = 32, 4
@@ -20,7 +20,7 @@ def _pick(scores: np.ndarray, generator: Any) -> np.ndarray:
     return (scores if generator is None else scores + generator.gumbel(size=scores.shape)).argmax(axis=1)
 
 
-def _enumerate(model: "Density", values: np.ndarray, rows: np.ndarray, gaps: np.ndarray, generator: Any) -> None:
+def _enumerate(model: "VectorDensity", values: np.ndarray, rows: np.ndarray, gaps: np.ndarray, generator: Any) -> None:
     """Set values[rows[i], gaps[i]] by trying every way. All the rows' gaps take the same numbers of values."""
     sizes = model.n_values_[gaps[0]]
     ways = np.arange(sizes.prod())[:, None] // (sizes.cumprod() // sizes) % sizes
@@ -34,7 +34,7 @@ def _enumerate(model: "Density", values: np.ndarray, rows: np.ndarray, gaps: np.
         values[rows[part, None], gaps[part]] = ways[_pick(scores[new.cumsum() - 1], generator)]
 
 
-def _propose(model: "Density", values: np.ndarray, generator: np.random.Generator, likeliest: bool) -> np.ndarray:
+def _propose(model: "VectorDensity", values: np.ndarray, generator: np.random.Generator, likeliest: bool) -> np.ndarray:
     """One of several completions of each row, chosen by how well it accounts for the given values."""
     proposals = values.repeat(PROPOSALS, axis=0)
     scores = model.fill(proposals, generator, 0.5 if likeliest else 1.0)
@@ -43,7 +43,7 @@ def _propose(model: "Density", values: np.ndarray, generator: np.random.Generato
     return proposals[np.arange(len(values)) * PROPOSALS + chosen]
 
 
-def _revisit(model: "Density", values: np.ndarray, rows: np.ndarray, missing: np.ndarray, generator: Any) -> None:
+def _revisit(model: "VectorDensity", values: np.ndarray, rows: np.ndarray, missing: np.ndarray, generator: Any) -> None:
     """Gibbs sampling; or, without a generator, a climb that ends when no one value can be bettered."""
     for _ in range(SWEEPS):
         before, (owners, columns) = values[rows], missing[rows].nonzero()
@@ -56,7 +56,7 @@ def _revisit(model: "Density", values: np.ndarray, rows: np.ndarray, missing: np
             break
 
 
-def impute_block(model: "Density", values: np.ndarray, generator: np.random.Generator, likeliest: bool) -> None:
+def impute_block(model: "VectorDensity", values: np.ndarray, generator: np.random.Generator, likeliest: bool) -> None:
     missing, chance = values == MISSING, None if likeliest else generator
     exact = missing @ np.log(model.n_values_) <= np.log(MOST_ENUMERATED + 0.5)
     alike: dict[tuple, list[int]] = {}

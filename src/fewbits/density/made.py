@@ -58,7 +58,7 @@ class MADE(NeuralDensity):
 
     def conditionals(self, X: Any) -> np.ndarray:
         """With order="any": p(value | the row's observed values) for each NaN, as (*X.shape, values), in one pass."""
-        rows, shape = self._values(X, holes=True)
+        rows, shape = self.checked(X, holes=True)
         if not isinstance(network := self._network, AnyOrderNetwork):
             raise InputError('conditionals needs a model fitted with order="any". Use impute with this one.')
 

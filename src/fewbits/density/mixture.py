@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import log_softmax, logsumexp
 
-from fewbits.density.base import Density
+from fewbits.density.vectors import VectorDensity
 from fewbits.density.walk import Stepper
 from fewbits.errors import InputError, check_amount
 from fewbits.estimator import options
@@ -31,8 +31,8 @@ def mixing_weights(scores: np.ndarray, most: int) -> np.ndarray:
 
 
 @options
-class Mixture(Density):
-    models_: list[Density] = field(init=False)
+class Mixture(VectorDensity):
+    models_: list[VectorDensity] = field(init=False)
     weights_: np.ndarray = field(init=False)
 
     def _one_order(self) -> bool:

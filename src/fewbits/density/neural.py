@@ -6,17 +6,19 @@ from typing import ClassVar
 import numpy as np
 
 from fewbits.data.rows import block_rows, rows_digest
-from fewbits.density.base import Density, Training
+from fewbits.density.arrays import Training
 from fewbits.density.network import Network, Weights
 from fewbits.density.values import coded
+from fewbits.density.vectors import VectorDensity
 from fewbits.density.walk import Stepper
-from fewbits.errors import InputError, check_amount, check_count
+from fewbits.errors import InputError, check_amount
 from fewbits.estimator import options
 from fewbits.memory import require_memory
 from fewbits.storage import digest
 from fewbits.threads import blocks, map_blocks
 from fewbits.training.averaged import AveragedAdam, Recipe
 from fewbits.training.loop import Budget, State, train
+from fewbits.training.options import ByGradient
 
 VALIDATION_BLOCK = 128
 STEPS, LEAST_EPOCHS = 6000, 10  # the default length of a run
@@ -24,35 +26,17 @@ FEW_ROWS, MANY_ROWS = 2000, 30_000
 
 
 @options
-class NeuralDensity(Density):
+class NeuralDensity(ByGradient, VectorDensity):
     """`settings_` holds the settings that were used, and `weights_` the matrices.
 
     Parameters
     ----------
     l1
         The pull of each weight towards zero, in standard errors of its gradient.
-    max_epochs
-        The most passes over the rows; by default enough for 6,000 steps, and at least 10. A plateau ends it sooner.
-    max_seconds
-        Finish within this time.
-    batch_size
-        Rows in a step. By default 32 to 256.
-    learning_rate
-        Adam's peak rate.
-    device
-        Where to train: cpu, or any PyTorch device.
-    verbose
-        Show progress on standard error.
     """
 
     _: KW_ONLY
     l1: float | None = None
-    max_epochs: int | None = None
-    max_seconds: float | None = None
-    batch_size: int | None = None
-    learning_rate: float | None = None
-    device: str = "cpu"
-    verbose: bool = False
 
     # Each setting for few rows and for many. They were chosen on the validation rows of the binary benchmarks.
     _defaults: ClassVar[dict[str, tuple[float, float]]]
@@ -62,23 +46,17 @@ class NeuralDensity(Density):
 
     def check_options(self) -> None:
         check_amount("l1", self.l1, zero=True, optional=True)
-        check_amount("dropout", dropout := getattr(self, "dropout", None), zero=True, optional=True)
-        if (dropout or 0) >= 1:
-            raise InputError(f"dropout must be below 1, not {dropout}.")
-        check_count("max_epochs", self.max_epochs, optional=True)
-        check_amount("max_seconds", self.max_seconds, optional=True)
-        check_count("batch_size", self.batch_size, optional=True)
-        check_amount("learning_rate", self.learning_rate, optional=True)
+        super().check_options()
 
     def _ordered(self, values: np.ndarray) -> np.ndarray:
         return values if np.all(np.diff(self.order_) == 1) else values.take(self.order_, axis=1)
 
     def _counts(self, data: Training) -> list[np.ndarray]:
         """How often each column takes each value."""
-        starts, counts = np.r_[0, self.n_values_.cumsum()], 0
+        starts, counts = np.r_[0, self.n_values_.cumsum()], np.zeros(self.n_values_.sum(), int)
         for part in blocks(len(data.train), block_rows(data.rows)):
-            counts += np.bincount((coded(data.rows[data.train[part]]) + starts[:-1]).ravel(), minlength=starts[-1])
-        return np.split(counts, starts[1:-1])  # type: ignore[call-overload]
+            counts += np.bincount((coded(data.rows[data.train[part]]) + starts[:-1]).ravel(), minlength=len(counts))
+        return np.split(counts, starts[1:-1])
 
     def _first_weights(self, counts: list[np.ndarray], seed: int) -> State:
         """The network starts as the model in which the columns are independent."""

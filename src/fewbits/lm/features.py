@@ -38,7 +38,7 @@ def features(
     Parameters
     ----------
     model
-        A causal language model: its name on Hugging Face, or its folder.
+        A causal language model: its name on Hugging Face, its folder, or the file of a fewbits Transformer.
     texts
         Text files, .jsonl files with a "text" field, or folders of them.
     out

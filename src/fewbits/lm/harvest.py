@@ -15,7 +15,9 @@ from fewbits.data.shards import ShardedRows
 from fewbits.data.text import Texts
 from fewbits.errors import InputError, check_choice, check_count
 from fewbits.lm.corpus import Corpus, shuffled_stretches
+from fewbits.lm.opening import language_model
 from fewbits.lm.protocol import LanguageModel, Site, SiteName
+from fewbits.memory import keep_freed_memory
 from fewbits.progress import console, progress
 from fewbits.storage import FORMAT_VERSION, PARTIAL, Location, digest, replacing, require_space
 
@@ -79,8 +81,7 @@ def run_windows(
     model: LanguageModel, site: Site, corpus: Corpus, windows: np.ndarray
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Token numbers and their activations, a batch at a time."""
-    # Freeing one large block makes glibc keep smaller ones, instead of faulting each batch's memory in afresh.
-    np.empty(31 * 2**20, np.uint8)
+    keep_freed_memory()
     for ids, rows in corpus.batches(windows, BATCH_TOKENS, model.start_token):
         values = model.activations(torch.from_numpy(ids), site).cpu().numpy()[rows >= 0]
         if not np.isfinite(values).all():
@@ -106,9 +107,7 @@ def plan_harvest(
     check_count("tokens", tokens, optional=True)
     check_count("context", context, least=2)
     stretches = shuffled_stretches(texts, context, tokens, encoding)
-    from fewbits.lm.huggingface import HuggingFaceModel  # takes seconds, so the text is checked first
-
-    view = HuggingFaceModel(model, tokenizer, device)
+    view = language_model(model, tokenizer, device)  # takes seconds, so the text is checked first
     layer = (view.n_layers - 1) // 2 if layer is None else int(layer)
     if layer >= view.n_layers:
         raise InputError(f"layer {layer} is out of range: {view.name} has layers 0 to {view.n_layers - 1}.")

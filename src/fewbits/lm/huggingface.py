@@ -4,7 +4,7 @@ import hashlib
 import os
 import platform
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from torch.overrides import TorchFunctionMode
 
 from fewbits.errors import InputError, first_line
 from fewbits.lm.protocol import Edit, Site
+from fewbits.lm.view import View
 from fewbits.training.devices import torch_device
 
 MLP_OUTPUTS = {"down_proj", "c_proj", "dense_4h_to_h", "fc2", "fc_out", "w2"}
@@ -33,10 +34,6 @@ class _OneDnnProducts(TorchFunctionMode):
                 if x.is_cpu and (bias is None or bias.ndim == 1):
                     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
         return func(*args, **(kwargs or {}))
-
-
-class _Reached(Exception):
-    """Ends a forward pass at the site."""
 
 
 @contextmanager
@@ -73,7 +70,7 @@ def _download(name: str, device: torch.device) -> Any:
     return network.to(device)
 
 
-class HuggingFaceModel:
+class HuggingFaceModel(View):
     def __init__(self, model: Any, tokenizer: Any = None, device: str = "cpu") -> None:
         named = isinstance(model, str | os.PathLike)
         if not named and not isinstance(model, transformers.PreTrainedModel):
@@ -109,10 +106,6 @@ class HuggingFaceModel:
             total.update(f"{name} {tensor.dtype}".encode())
             total.update(tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
         return total.hexdigest()
-
-    def sketch(self, site: Site) -> list[float]:
-        values = self.activations(torch.tensor([[self.start_token, 11, 23, 37, 51]]), site)
-        return values[0, 1:, :4].flatten().tolist()
 
     def tokenise(self, texts: Sequence[str]) -> list[tuple[np.ndarray, np.ndarray]]:
         # split_special_tokens: "<|endoftext|>" in a user's text is text.
@@ -173,29 +166,12 @@ class HuggingFaceModel:
         with self._editing(site, per_token):
             return self.network(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False)
 
-    def activations(self, ids: torch.Tensor, site: Site) -> torch.Tensor:
-        seen = []
-
-        def stop(values: torch.Tensor) -> torch.Tensor:
-            seen.append(values)
-            raise _Reached
-
-        with suppress(_Reached):
-            self._forward(ids, site, stop)
-        return seen[0]
-
     def logits(self, ids: torch.Tensor, site: Site, edit: Edit) -> torch.Tensor:
         if self.network.get_output_embeddings() is None:
             raise InputError("this model has no output head. Load it with AutoModelForCausalLM.")
         return self._forward(ids, site, edit).logits.float()
 
-    def unembed(self, directions: torch.Tensor, site: Site) -> torch.Tensor:
-        # The zero direction measures the biases on the way, which are no effect of any feature.
-        directions = torch.cat([torch.zeros_like(directions[:1]), directions]).to(self.network.device)
-        if site.name == "mlp":
-            with torch.no_grad():
-                written = self._mlp_output(site.layer)(directions.to(self.network.dtype))
-            directions = written - written[0]
-        ids = torch.full((len(directions), 1), self.start_token)
-        logits = self.logits(ids, Site(self.n_layers - 1, "residual"), lambda _: directions[:, None])[:, 0]
-        return logits[1:] - logits[0]
+    @torch.no_grad()
+    def _written(self, neurons: torch.Tensor, layer: int) -> torch.Tensor:
+        written = self._mlp_output(layer)(neurons.to(self.network.device, self.network.dtype))
+        return written - written[0]

@@ -8,6 +8,7 @@ import numpy as np
 
 from fewbits.errors import InputError, check_count
 from fewbits.lm.folder import METRICS, MODEL, read_json, read_manifest
+from fewbits.lm.opening import language_model
 from fewbits.lm.protocol import LanguageModel, Site
 from fewbits.reports.features import read_feature
 from fewbits.sae.estimator import SparseAutoencoder
@@ -72,18 +73,14 @@ class Run:
 
     def attach(self, model: Any, tokenizer: Any = None, device: str = "cpu") -> None:
         """Use this language model for `active`: one that has moved, has no name, or was tuned since."""
-        from fewbits.lm.huggingface import HuggingFaceModel
-
-        self._model = HuggingFaceModel(model, tokenizer, device)
+        self._model = language_model(model, tokenizer, device)
 
     @property
     def model(self) -> LanguageModel:
         if self._model is None:
-            from fewbits.lm.huggingface import HuggingFaceModel
-
             if not self.settings["model"]:
                 raise InputError("this run's model has no name to load it by. Call run.attach(model, tokenizer).")
-            model = HuggingFaceModel(self.settings["model"])
+            model = language_model(self.settings["model"])
             studied = self.dictionary.trained_on_["model_sketch"]
             if np.linalg.norm(np.subtract(model.sketch(self._site()), studied)) > 0.05 * np.linalg.norm(studied):
                 raise InputError(f"{model.name} is not the model that this run studied. Call run.attach(model).")

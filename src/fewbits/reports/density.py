@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from fewbits.density.base import Density
+from fewbits.density.arrays import ArrayDensity
 from fewbits.reports.page import ACCENT, GREY, plot, render
 from fewbits.reports.sheets import item_shape, sheet
 
 SHOWN, ODDEST, COMPARED = 64, 12, 1000
 
 
-def _learning(history: list[dict[str, Any]]) -> Any:
+def learning_plot(history: list[dict[str, Any]], unit: str) -> Any:
     x_label = next(name for name in ("epoch", "smoothing", "model") if name in history[0])
 
     def draw(axes: Any) -> None:
@@ -23,13 +23,14 @@ def _learning(history: list[dict[str, Any]]) -> Any:
         axes.set_xscale("log" if x_label == "smoothing" else "linear")
         axes.legend(frameon=False)
 
-    return plot(draw, x_label, "nats an item")
+    return plot(draw, x_label, unit)
 
 
-def density_page(model: Density, X: Any) -> str:
-    rows, _ = model._values(X)
+def density_page(model: ArrayDensity, X: Any) -> str:
+    rows, _ = model.checked(X)
+    n_drawn = int(np.clip(model.walked_rows(), SHOWN, COMPARED))
     scores, top = model.log_probability(rows), max(1, model.n_values_.max() - 1)
-    shape, drawn = item_shape(model.shape_, rows.shape[1], guess=False), model.sample(COMPARED, 0).reshape(COMPARED, -1)
+    shape, drawn = item_shape(model.shape_, rows.shape[1], guess=False), model.sample(n_drawn, 0).reshape(n_drawn, -1)
     oddest = np.argsort(scores, kind="stable")[:ODDEST]
     surprise = model.surprise(X.iloc[oddest] if hasattr(X, "iloc") else rows[oddest])
     some = rows[np.random.default_rng(0).permutation(len(rows))[:COMPARED]]
@@ -60,7 +61,7 @@ def density_page(model: Density, X: Any) -> str:
         is_picture=shape is not None,
         data=pictures(some[:SHOWN] / top, "data"),
         samples=pictures(drawn[:SHOWN] / top, "samples"),
-        learning=_learning(model.history_),
+        learning=learning_plot(model.history_, "nats an item"),
         histogram=plot(histogram, "nats an item", "density"),
         odd_items=pictures(rows[oddest] / top, "the most surprising items", ODDEST),
         odd_maps=pictures(np.sqrt(surprise.clip(min=0) / (surprise.max() or 1)), "their surprise", ODDEST),

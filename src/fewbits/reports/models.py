@@ -3,11 +3,13 @@
 from pathlib import Path
 from typing import Any
 
+from fewbits.density.arrays import ArrayDensity
 from fewbits.density.base import Density
 from fewbits.dictionary.base import Dictionary
 from fewbits.errors import InputError
 from fewbits.reports.density import density_page
 from fewbits.reports.dictionary import dictionary_page
+from fewbits.reports.sequence import sequence_page
 from fewbits.storage import Location, write_text
 
 MARK = b'<meta name="generator" content="fewbits report">'
@@ -29,5 +31,6 @@ def report(model: Any, X: Any, out: Location = "report", *, overwrite: bool = Fa
                 raise InputError(f"{path} exists, and is not a report. Choose another out, or pass overwrite=True.")
     if not isinstance(model, Dictionary | Density):
         raise InputError(f"a report needs a fitted fewbits model, not {type(model).__name__}.")
-    write_text(path, density_page(model, X) if isinstance(model, Density) else dictionary_page(model, X))
+    page: Any = dictionary_page if isinstance(model, Dictionary) else sequence_page
+    write_text(path, (density_page if isinstance(model, ArrayDensity) else page)(model, X))
     return path

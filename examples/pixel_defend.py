@@ -1,0 +1,96 @@
+"""PixelDefend on Fashion-MNIST: attack a small classifier, detect the attacks, purify them, and attack the defence."""
+
+import argparse
+import gzip
+from pathlib import Path
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+from sklearn.metrics import roc_auc_score
+from torch import nn
+
+import fewbits as fb
+from fewbits.reports.sheets import tiled
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("out", help="the picture to write")
+parser.add_argument("--data", type=Path, default=Path("/usr/share/datasets/fashion-mnist"), help="the four IDX files")
+parser.add_argument("--model", type=Path, default=Path("fashion.safetensors"), help="trained and saved if absent")
+parser.add_argument("--seconds", type=float, default=900, help="to train the PixelCNN for")
+parser.add_argument("-n", type=int, default=500, help="test images to attack")
+parser.add_argument("--steps", type=int, default=10, help="of PGD and BPDA")
+options = parser.parse_args()
+
+
+def read(part):
+    images, labels = (
+        gzip.decompress(next(options.data.glob(f"{part}-{k}*")).read_bytes()) for k in ("images", "labels")
+    )
+    shape = np.frombuffer(images, ">i4", 3, 4)
+    return np.frombuffer(images, np.uint8, offset=16).reshape(shape), torch.tensor(list(labels[8:]))
+
+
+def inputs(images):
+    return torch.tensor(images[:, None] / np.float32(255), dtype=torch.float32)
+
+
+def trained_classifier(images, labels):
+    torch.manual_seed(0)
+    layers = nn.Conv2d(1, 16, 5, 2, 2), nn.ReLU(), nn.Conv2d(16, 32, 3, 2, 1), nn.ReLU(), nn.Flatten()
+    network = nn.Sequential(*layers, nn.LazyLinear(128), nn.ReLU(), nn.Linear(128, 10))
+    network(inputs(images[:1]))
+    optimiser = torch.optim.Adam(network.parameters())
+    for _ in range(3):
+        for batch in torch.randperm(len(images)).split(128):
+            optimiser.zero_grad()
+            nn.functional.cross_entropy(network(inputs(images[batch.numpy()])), labels[batch]).backward()
+            optimiser.step()
+    return network
+
+
+def attack(images, labels, epsilon, steps, defence=lambda images: images):
+    """FGSM with one step, and PGD with more. Given the defence, BPDA: its gradient is taken to be the identity."""
+    attacked, (low, high) = images, np.clip([images - np.int16(epsilon), images + np.int16(epsilon)], 0, 255)
+    for _ in range(steps):
+        seen = inputs(defence(attacked)).requires_grad_()
+        (gradient,) = torch.autograd.grad(nn.functional.cross_entropy(classifier(seen), labels), seen)
+        attacked = (attacked + np.ceil(2.5 * epsilon / steps) * gradient[:, 0].sign().numpy()).clip(low, high)
+    return attacked.astype(np.uint8)
+
+
+def accuracy(images):
+    return f"{(classifier(inputs(images)).argmax(1) == labels).float().mean():.1%}"
+
+
+(train, train_labels), (test, test_labels) = read("train"), read("t10k")
+if not options.model.exists():
+    fb.PixelCNN(max_seconds=options.seconds, random_state=0, verbose=True).fit(train).save(options.model)
+model, classifier = fb.load(options.model), trained_classifier(train, train_labels)
+defence, clean, labels = fb.PixelDefend(model), test[: options.n], test_labels[: options.n]
+clean_p = defence.p_values(test)
+print(f"{model.bits_per_dimension(clean):.3f} bits a pixel; {np.mean(clean_p <= 0.05):.1%} of all clean images flagged")
+
+cases = {"clean": clean}
+for epsilon in 8, 25:
+    cases[f"FGSM, ε = {epsilon}"] = attack(clean, labels, epsilon, 1)
+    cases[f"PGD, ε = {epsilon}"] = attack(clean, labels, epsilon, options.steps)
+cases["BPDA, ε = 25"] = attack(clean, labels, 25, options.steps, defence.purify)
+
+figure = Figure(figsize=(10, 3.6), layout="constrained")
+histogram, sheet = figure.subplots(1, 2)
+print("| images | detection AUROC | accuracy | purified |\n|---|---|---|---|")
+shown = []
+for name, images in cases.items():
+    scores, purified = model.score_samples(images), defence.purify(images)
+    p_values = np.r_[clean_p, model.p_values_of(scores)]
+    auroc = roc_auc_score(np.arange(len(p_values)) >= len(clean_p), -p_values)
+    print(f"| {name} | {auroc:.3f} | {accuracy(images)} | {accuracy(purified)} |", flush=True)
+    histogram.hist(-scores / np.log(2) / images[0].size, 30, histtype="step", label=name)
+    shown += [images[:8], purified[:8]] if name in ("clean", "PGD, ε = 25") else []
+histogram.set(xlabel="bits a pixel", ylabel="images")
+histogram.legend(frameon=False, fontsize=8)
+sheet.imshow(tiled(np.concatenate(shown) / 255, columns=8))
+sheet.set_title("clean, purified; PGD, purified")
+sheet.set_axis_off()
+figure.savefig(options.out, dpi=80)

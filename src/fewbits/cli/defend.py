@@ -1,0 +1,47 @@
+"""fewbits defend"""
+
+from pathlib import Path
+
+import numpy as np
+
+import fewbits
+from fewbits.cli.inputs import density_items, load_model
+from fewbits.cli.options import Key, Overwrite, check_output
+from fewbits.errors import check_amount
+from fewbits.storage import replacing
+
+
+def defend(
+    model: Path,
+    data: Path,
+    /,
+    *,
+    out: Path,
+    epsilon: int = 32,
+    level: float = 0.05,
+    key: Key = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Flag unusual images, and purify them all. This is no guarantee against an attacker who knows of it.
+
+    Parameters
+    ----------
+    model
+        A model of clean images.
+    data
+        A .npy or .npz file, or a folder of images.
+    out
+        A .npz file, for the arrays purified, p_value and flagged.
+    epsilon
+        How far a value may move.
+    level
+        The share of clean images that may be flagged.
+    """
+    check_amount("level", level)
+    check_output(out, overwrite, model, data, suffixes=(".npz",))
+    density = load_model(model, "fill")
+    defence, (images, _) = fewbits.PixelDefend(density), density_items(data, key, density)
+    purified, p_values = defence.purify(images, epsilon), defence.p_values(images)
+    with replacing(out) as temporary, temporary.open("wb") as file:
+        np.savez(file, purified=purified, p_value=p_values, flagged=p_values <= level)
+    print(f"{np.sum(p_values <= level):,} of {len(images):,} images are flagged at level {level:g}")

@@ -1,0 +1,86 @@
+"""A density model whose network is a PyTorch module."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fewbits.errors import InputError, first_line
+from fewbits.memory import keep_freed_memory, require_memory
+from fewbits.storage import Location, digest
+from fewbits.training.devices import torch_device
+from fewbits.training.loop import Budget, State, train
+from fewbits.training.muon import Muon
+from fewbits.training.options import ByGradient
+
+LEAST_STEPS = 200
+
+
+class Deep(ByGradient):
+    """`weights_` holds the parameters, and `network` is the module, on `device`."""
+
+    _rate: ClassVar[float]
+    _decay: ClassVar[float]
+    _steps: ClassVar[int]  # the default length of a run, within the two limits below
+    _most_epochs: ClassVar[int]
+    weights_: State
+
+    def _new_network(self) -> Any:
+        raise NotImplementedError
+
+    def _hold(self, weights: State) -> None:
+        with torch.device("meta"):
+            network = self._new_network()
+        tensors = {name: torch.from_numpy(np.array(own, np.float32)) for name, own in weights.items()}
+        try:
+            network.load_state_dict(tensors, assign=True)
+        except RuntimeError as error:
+            raise InputError(f"the weights do not fit the options: {first_line(error)}") from error
+        if not all(tensor.isfinite().all() for tensor in tensors.values()):
+            raise InputError("the weights are not finite")
+        self.weights_, self._module = {name: own.numpy() for name, own in tensors.items()}, network.eval()
+
+    @property
+    def network(self) -> Any:
+        keep_freed_memory()
+        return self._module.to(torch_device(self.device))
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.tensor(array, dtype=torch.long, device=self.device)
+
+    def _train(
+        self,
+        items: np.ndarray,
+        batch_size: int,
+        loss: Callable[[np.ndarray, int], Tensor],
+        validate: Callable[[], float],
+        seed: int,
+        checkpoint: Location | None,
+        data_digest: Callable[[], str],
+    ) -> list[dict[str, float]]:
+        """loss(batch of items, seed) is a mean over values. Returns the history."""
+        with torch.device("meta"):
+            size = sum(weight.numel() for weight in self._new_network().parameters())
+        require_memory(24 * size, f"{size:,} weights")
+        n_batches, epochs = -(-len(items) // batch_size), self.max_epochs
+        if epochs is None and self.max_seconds is None:
+            epochs = max(min(round(self._steps / n_batches), self._most_epochs), -(-LEAST_STEPS // n_batches))
+
+        def start(seed: int, state: State | None) -> Muon:
+            torch.manual_seed(seed)
+            self._module = self._new_network()
+            return Muon(self.network, loss, validate, self.learning_rate or self._rate, self._decay, seed, state)
+
+        identity = digest([self.stored_options() | {"verbose": None}, data_digest()]) if checkpoint else ""  # type: ignore[attr-defined]
+        device = torch_device(self.device)
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):  # the user's generator is left alone
+            budget = Budget(batch_size, epochs, self.max_seconds)
+            learner, history = train(start, items, budget, seed, checkpoint, identity, self.verbose)
+        self._hold(learner.best)
+        return history
+
+    @property
+    def n_parameters_(self) -> int:
+        return sum(weight.size for weight in self.weights_.values())
