@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 import fewbits as fb
 from fewbits.cli.inputs import dictionary_rows
+from fewbits.data.files import read_named
 from fewbits.data.shards import ShardedRows
 from fewbits.data.text import documents
 
@@ -112,3 +113,15 @@ def test_shards_index_like_an_array(shards, key):
     whole, sharded = shards
     np.testing.assert_array_equal(sharded[key], whole[key])
     np.testing.assert_array_equal(sharded[key, 1:], whole[key, 1:])
+
+
+@pytest.mark.parametrize("cell", ["#DIV/0!", "about 1"])
+def test_a_bad_first_row_is_not_taken_for_a_header(tmp_path, cell):
+    (tmp_path / "a.csv").write_text(f"a,b,c\n{cell},0,1\n0,,1\n1,1,1\n")
+    with pytest.raises(fb.InputError, match="line 2, column 1"):
+        read_named(tmp_path / "a.csv", holes=True)
+
+
+def test_a_gap_in_the_first_row_is_not_a_label(tmp_path):
+    (tmp_path / "a.csv").write_text("a,b,c\n,0,1\n0,1,1\n")
+    np.testing.assert_equal(read_named(tmp_path / "a.csv", holes=True), ([[np.nan, 0, 1], [0, 1, 1]], ["a", "b", "c"]))

@@ -62,6 +62,11 @@ def _fail(message: object, status: int = 1) -> None:
     raise SystemExit(status)
 
 
+def _is_interruption(error: BaseException | None) -> bool:
+    """Ctrl-C on the way out of a compiled kernel arrives as the cause of a SystemError."""
+    return error is not None and (isinstance(error, KeyboardInterrupt) or _is_interruption(error.__cause__))
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     try:
         _application()(arguments, exit_on_error=False, print_error=False)
@@ -73,5 +78,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or first_line(error)}.")
     except MemoryError as error:
         _fail(f"out of memory ({first_line(error)}).")
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, SystemError) as error:
+        if not _is_interruption(error):
+            raise
         _fail("interrupted. Nothing is half written; repeat the command to go on.", 130)

@@ -21,5 +21,5 @@ def encode(model: Path, data: Path, /, *, out: Path, key: Key = None, overwrite:
     """
     check_output(out, overwrite, model, data, suffixes=CODE_SUFFIXES)
     dictionary = load_model(model, "transform")
-    rows, _ = dictionary_rows(data, key, dictionary.trained_on_.get("patching"))
+    rows, _ = dictionary_rows(data, key, dictionary)
     write_codes(out, dictionary.transform(rows))

@@ -62,7 +62,7 @@ def _dictionary_command(model_class: Any) -> Command:
         check_count("size", size)
         check_count("patches", patches)
         patching, model = {"size": size, "whiten": whiten}, model_class(**options, verbose=not quiet)
-        _fit(model, lambda: dictionary_rows(data, key, patching, patches), data, out, overwrite)
+        _fit(model, lambda: dictionary_rows(data, key, None, patches, patching), data, out, overwrite)
 
     return fit
 

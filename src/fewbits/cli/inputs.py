@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import fewbits
-from fewbits.data.files import read_array, read_named
+from fewbits.data.files import read_named
 from fewbits.data.pictures import is_pictures, read_stack
 from fewbits.data.rows import checked_rows
 from fewbits.data.text import documents
@@ -22,20 +22,30 @@ def load_model(path: Path, needs: str | None = None) -> Any:
     return model
 
 
+def _check_names(data: Path, names: list[str], model: Any) -> None:
+    """If both the file and the model have names for their columns, those must agree."""
+    known = getattr(model, "trained_on_", {}).get("names") or list(getattr(model, "feature_names_in_", []))
+    for name, expected in zip(names, known if len(known) == len(names) else []):
+        if name.lstrip("'").casefold() != expected.lstrip("'").casefold():
+            raise InputError(f"{data} has the column {name!r} where the model has {expected!r}. Put them in its order.")
+
+
 def dictionary_rows(
-    data: Path, key: str | None, patching: dict[str, Any] | None, n: int | None = None, seed: int = 0
+    data: Path, key: str | None, model: Any = None, n: int | None = None, patching: dict[str, Any] | None = None
 ) -> tuple[Any, dict[str, Any]]:
-    """Rows from an array of items or from photos, and what a model should remember of them."""
+    """Rows from an array of items or from n patches of photos, and what a model should remember of them."""
     if not is_pictures(data):
-        array = read_array(data, key)
+        array, names = read_named(data, key)
+        _check_names(data, names, model)
         rows = array.reshape(len(array), -1) if array.ndim > 2 and array.size else array
-        return checked_rows(rows, str(data)), {"shape": np.shape(array)[1:]}
+        return checked_rows(rows, str(data)), {"shape": np.shape(array)[1:], "names": names}
+    patching = patching or model.trained_on_.get("patching")
     if patching is None:
         raise InputError(f"this model was not fitted on image files, so it cannot read {data}. Give it an array.")
     from fewbits.images.photos import Patching
 
     cutter = Patching(**patching)
-    rows = cutter.rows(data, n, seed)
+    rows = cutter.rows(data, n)
     return rows, {"shape": (cutter.size, cutter.size, cutter.channels), "patching": vars(cutter)}
 
 
@@ -49,7 +59,7 @@ def is_of_text(model: Any, data: Path | None = None) -> bool:
 def density_items(
     data: Path, key: str | None, model: Any = None, holes: bool = False, lines: bool = False
 ) -> tuple[Any, list[str]]:
-    """Items, and the names of their columns. If both they and the model have names, those must agree."""
+    """Items, and the names of their columns."""
     if is_of_text(model, data):
         texts = ["".join(chunks) for chunks in documents(data)]
         return [line for text in texts for line in text.split("\n") if line.strip()] if lines else texts, []
@@ -58,8 +68,5 @@ def density_items(
     items, names = read_named(data, key, holes)
     if hasattr(model, "subwords") and (items.ndim == 1 or items.shape[1:] == (1,)):
         return items.reshape(1, -1), []  # one column is one sequence
-    known = getattr(model, "trained_on_", {}).get("names") or list(getattr(model, "feature_names_in_", []))
-    for name, expected in zip(names, known if len(known) == len(names) else []):
-        if name.lstrip("'").casefold() != expected.lstrip("'").casefold():
-            raise InputError(f"{data} has the column {name!r} where the model has {expected!r}. Put them in its order.")
+    _check_names(data, names, model)
     return items, names

@@ -29,5 +29,5 @@ def report(
     if hasattr(fitted, "score_samples"):
         rows, _ = density_items(data, key, fitted, lines=lines)
     else:
-        rows, _ = dictionary_rows(data, key, fitted.trained_on_.get("patching"), REPORTED_PATCHES)
+        rows, _ = dictionary_rows(data, key, fitted, REPORTED_PATCHES)
     print(f"Open {fewbits.report(fitted, rows, out, overwrite=True)}")

@@ -16,6 +16,7 @@ SEPARATORS = ";\t|, "
 PROBED_LINES = 50
 NUMBER = re.compile(r"\s*[-+−]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf|infinity)\s*", re.IGNORECASE)
 MAYBE_THOUSANDS = re.compile(r"\s*[-+−]?[1-9]\d{0,2},\d{3}\s*")
+COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")  # but not a spreadsheet's error
 HOLES = {"?", "na", "n/a", "#n/a", "null", "none"}
 Line = tuple[int, list[str]]
 
@@ -50,11 +51,17 @@ def _body(path: Path, found: Iterator[Line]) -> tuple[list[Line], list[str]]:
     head = list(islice(found, PROBED_LINES))
     rows = [[cell.strip() for cell in cells if cell.strip()] for _, cells in head]
     start = next((i for i, row in enumerate(rows) if _numbers(row) == len(row)), len(rows))
-    while start and 2 * _numbers(row := rows[start - 1]) >= len(row) and not row[0].startswith("#"):
-        if start < len(rows) and len(row) != len(rows[start]):
+    while start and 2 * _numbers(row := rows[start - 1]) >= len(row) and not COMMENT.match(row[0]):
+        if start < len(rows) and len(row) != len(rows[start]) and len(head[start - 1][1]) != len(head[start][1]):
             break
         start -= 1
-    if start < len(rows) and len(rows[start]) > 1 and rows[start] == list(map(str, range(len(rows[start])))):
+    named = 0 < start < len(rows) and len(rows[start - 1]) == len(head[start][1])
+    if (
+        not named
+        and start < len(rows)
+        and len(rows[start]) > 1
+        and rows[start] == list(map(str, range(len(rows[start]))))
+    ):
         # pandas names columns 0, 1, 2...
         start += not head[start][1][0] or any("." in cell for row in rows[start + 1 :] for cell in row)
     if start == len(rows):

@@ -31,9 +31,9 @@ class Patching:
         except InputError as error:
             raise InputError(f"{path}: {error}") from error
 
-    def rows(self, path: Path, n: int | None = None, seed: int = 0) -> np.ndarray:
+    def rows(self, path: Path, n: int | None = None) -> np.ndarray:
         """About n patches drawn evenly from the files, or without n those that tile each file."""
         files = picture_files(path)
-        parts = [self._rows(file, n and -(-n // len(files)), seed + number) for number, file in enumerate(files)]
+        parts = [self._rows(file, n and -(-n // len(files)), number) for number, file in enumerate(files)]
         self.channels = self.channels or max(part.shape[1] for part in parts) // self.size**2
         return np.concatenate([part.repeat(self.size**2 * self.channels // part.shape[1], axis=1) for part in parts])
