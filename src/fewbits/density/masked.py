@@ -47,11 +47,19 @@ class MaskedNetwork(Network):
         (source, target), matrix = self.links[name], self.matrices[name]
         spread(layers[target], layers[source], 0, weights[name], matrix.first, matrix.columns)
 
-    def _forward(self, weights: Weights, layers: list[np.ndarray], dropout: float = 0.0, seed: int = 0) -> np.ndarray:
+    def _forward(
+        self, weights: Weights, layers: list[np.ndarray], dropout: float = 0.0, seed: int = 0, top: int = 0
+    ) -> np.ndarray:
         for name, (_, target) in self.links.items():
             self._spread(weights, name, layers)
             if dropout and target < len(layers) - 1:
-                drop(layers[target], dropout, seed + target * 2**26, 0.0, 1 / (1 - dropout))
+                drop(
+                    layers[target],
+                    dropout,
+                    seed + target * 2**26 + top * layers[target].shape[1],
+                    0.0,
+                    1 / (1 - dropout),
+                )
         return layers[-1]
 
     def logits(self, weights: Weights, units: np.ndarray) -> np.ndarray:
@@ -65,9 +73,7 @@ class MaskedNetwork(Network):
 
         def forward_and_back(part: slice) -> float:
             own = [values[part] for values in layers]
-            losses = surprises(
-                self._forward(weights, own, dropout, seed + part.start * 2**16), units[part], self.offsets
-            )
+            losses = surprises(self._forward(weights, own, dropout, seed, part.start), units[part], self.offsets)
             if shares is not None:
                 losses *= shares[part]
                 own[-1][:, : self.n_units] *= shares[part][:, self.owners]

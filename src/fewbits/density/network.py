@@ -11,6 +11,7 @@ from fewbits.density.walk import Stepper
 from fewbits.kernels import heads
 from fewbits.kernels.lanes import PADDING, aligned_zeros, padded
 from fewbits.kernels.layers import Update, step_weights
+from fewbits.threads import thread_count
 
 Weights = Mapping[str, np.ndarray]
 PART_WORK, MOST_PARTS = 2**24, 16  # rows × weights; a much smaller block is over before another thread has woken
@@ -112,8 +113,12 @@ class Network:
         return heads.by_value(logits, self._bounds[t], self._bounds[t + 1], self.usual[t])
 
     def n_parts(self, n_rows: int) -> int:
-        """Into how many blocks to cut a step: a power of two, so that threads finish together."""
-        return min(MOST_PARTS, 1 << int(n_rows * self._n_parameters // PART_WORK).bit_length())
+        """Into how many blocks to cut a step: a power of two. The weights do not depend on it."""
+        return min(
+            MOST_PARTS,
+            1 << (thread_count() - 1).bit_length(),
+            1 << int(n_rows * self._n_parameters // PART_WORK).bit_length(),
+        )
 
     def step_bias(self, states: Weights, name: str, errors: np.ndarray, update: Update) -> None:
         bias = self.matrices[name]

@@ -46,7 +46,7 @@ class RNN(SequenceDensity):
     cell: str = "lstm"
     width: int = 384
     depth: int = 1
-    _rate, _decay, _steps, _batch_tokens = 0.015, 0.1, 2000, 4096
+    _rate, _decay, _steps, _batch_tokens = 0.015, 0.1, 1500, 4096
 
     def check_options(self) -> None:
         super().check_options()

@@ -119,7 +119,7 @@ class Transformer(SequenceDensity):
     _: KW_ONLY
     heads: int = 4
     mlp_width: int | None = None
-    _rate, _decay, _steps, _batch_tokens = 0.015, 0.1, 3000, 2048
+    _rate, _decay, _steps, _batch_tokens = 0.015, 0.1, 2600, 2048
 
     def check_options(self) -> None:
         super().check_options()

@@ -13,7 +13,7 @@ class TopK:
     """Keeps each row's k largest positive pre-activations (Gao et al. 2024)."""
 
     has_penalty: ClassVar[bool] = False
-    bias_rate: ClassVar[float] = 1  # times the weights' rate
+    bias_rate: ClassVar[float] = 3  # times the weights' rate: a bias is of the size of a code, not of an atom's entry
 
     def __init__(self, k: int, alpha: float | None = None) -> None:
         self.k, self.alpha = k, alpha

@@ -18,8 +18,10 @@ from fewbits.training.loop import State
 RATE = 0.15  # over the square root of the dimension, which is the size of a unit atom's entries
 WARM_UP, DECAY = 0.02, 0.8  # shares of the run
 OPEN_ENDED_RATE, OPEN_ENDED_WARM_UP = 0.4, 20  # with no decay to come, a lower rate settles closer
-DEAD_AFTER, DEAD_AT_THE_END = 60, 500  # times the usual wait between two firings; rare features need time to form
-LAST_REVIVAL = 0.8  # share of the run; a feature revived later has no time to learn
+# Silence, in usual waits between two firings, after which a feature is dead; at two shares of the run.
+# Early revival puts every feature to work, and later patience lets rare ones form.
+DEAD_AFTER = (0.4, 0.5), (80, 300)
+LAST_REVIVAL = 0.9  # share of the run; a feature revived later has no time to learn
 REVIVAL_STEPS = 4
 HUGE_ROW = 4  # times the usual length; longer rows weigh as if they were this long
 CALIBRATION_ROWS = 2048
@@ -164,7 +166,7 @@ class Trainer:
         self.kind.steer(l0, held)
 
         wait = self.n_features / self.kind.k
-        window = wait * np.interp(0.1 if done is None else done, (0, 1), (DEAD_AFTER, DEAD_AT_THE_END))
+        window = wait * np.interp(done or 0, *DEAD_AFTER)
         if done:  # a short run cannot wait long
             window = np.clip(step * len(x) / done / 8, 20 * wait, window)
         dead = held["silence"] > float(window)
