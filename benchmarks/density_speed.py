@@ -15,10 +15,10 @@ from harness import alone, best_seconds, header, row
 BATCHES = 64, 256, 1024, 4096
 
 
-def ours(name, X):
+def ours(name, X, options):
     import fewbits as fb
 
-    model = getattr(fb, name)(max_epochs=3, random_state=0).fit(X, X_valid=X[:200])
+    model = getattr(fb, name)(max_epochs=3, random_state=0, **options).fit(X, X_valid=X[:200])
     epoch = np.diff([entry["seconds"] for entry in model.history_]).min()
     return (
         len(X) / epoch,
@@ -72,7 +72,9 @@ if __name__ == "__main__":
     X = (np.random.default_rng(0).random(grey.shape) < grey / 255).astype(np.uint8)
     header("model", "job", "fewbits", "pytorch-generative", "ratio")
     for name in "NADE", "MADE", "FVSBN":
-        for job, own, peer in zip(
-            ("train", "score", "sample"), alone(ours, name, X), alone(theirs, name, X, options.peer)
-        ):
-            row(name, job, f"{own:,.0f}", f"{peer:,.0f}", f"{own / peer:,.1f}")
+        peers = alone(theirs, name, X, options.peer)
+        for label, chosen in (
+            {name: {}} | ({"MADE, direct=False": {"direct": False}} if name == "MADE" else {})
+        ).items():
+            for job, own, peer in zip(("train", "score", "sample"), alone(ours, name, X, chosen), peers):
+                row(label, job, f"{own:,.0f}", f"{peer:,.0f}", f"{own / peer:,.1f}")
