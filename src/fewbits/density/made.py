@@ -44,6 +44,10 @@ class MADE(NeuralDensity):
     def _any_order(self) -> bool:
         return isinstance(self.order, str) and self.order == "any"
 
+    def _default_settings(self) -> dict[str, tuple[float, float]]:
+        """Hiding inputs at random regularises already, and widens the standard errors that l1 is counted in."""
+        return self._defaults | ({"l1": (0.15, 0.1), "dropout": (0.1, 0.05)} if self._any_order() else {})
+
     def check_options(self) -> None:
         super().check_options()
         for size in self._sizes() or [0]:

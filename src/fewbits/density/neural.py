@@ -48,6 +48,9 @@ class NeuralDensity(ByGradient, VectorDensity):
         check_amount("l1", self.l1, zero=True, optional=True)
         super().check_options()
 
+    def _default_settings(self) -> dict[str, tuple[float, float]]:
+        return self._defaults
+
     def _ordered(self, values: np.ndarray) -> np.ndarray:
         return values if np.all(np.diff(self.order_) == 1) else values.take(self.order_, axis=1)
 
@@ -84,7 +87,7 @@ class NeuralDensity(ByGradient, VectorDensity):
         size = sum(len(matrix.first) * matrix.columns for matrix in network.matrices.values())
         require_memory(28 * size, f"{network.n_parameters():,} weights")
         sizes = np.log(len(data.train)), np.log([FEW_ROWS, MANY_ROWS])
-        defaults = {name: float(np.interp(*sizes, ends)) for name, ends in self._defaults.items()}
+        defaults = {name: float(np.interp(*sizes, ends)) for name, ends in self._default_settings().items()}
         self.settings_ = {k: v if getattr(self, k, None) is None else getattr(self, k) for k, v in defaults.items()}
         batch_size = self.batch_size or int(np.clip(len(data.train) // 64, 32, 256))
         recipe = Recipe(len(data.train), batch_size, **self.settings_)
