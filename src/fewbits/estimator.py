@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fewbits.data.rows import Rows, checked_rows
 from fewbits.errors import InputError, first_line
-from fewbits.storage import Location, save_arrays
+from fewbits.storage import Location, digest, save_arrays
 
 T = TypeVar("T")
 
@@ -66,6 +66,10 @@ class Model(BaseEstimator):
         if isinstance(self.random_state, np.random.RandomState | np.random.Generator):
             options["random_state"] = None
         return options
+
+    def _run_identity(self, *data_digests: str) -> str:
+        """What a checkpoint must share with the fit that resumes it."""
+        return digest([self.stored_options() | {"verbose": None}, *data_digests])
 
     def contents(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """The facts and arrays of its file. The arrays of a dict `a` are named a.key."""

@@ -24,6 +24,11 @@ class Picture:
     profile: bytes | None = None
 
 
+def without_alpha(pixels: np.ndarray) -> np.ndarray:
+    """A view of (height, width, channels) without alpha, which is the last of two or of four."""
+    return pixels[:, :, :-1] if pixels.shape[2] % 2 == 0 else pixels
+
+
 def is_pictures(path: Path) -> bool:
     return path.is_dir() or path.suffix.lower() in FORMATS
 
@@ -86,7 +91,7 @@ def read_stack(path: Path) -> np.ndarray:
         pixels = np.atleast_3d(read_picture(file).pixels)
         if pixels.shape[:2] != first.shape[:2] or pixels.dtype != first.dtype:
             raise InputError(f"{file} differs from {files[0]} in size or depth. Make all the images alike.")
-        images.append(pixels[:, :, : 1 if pixels.shape[2] < 3 else 3])
+        images.append(without_alpha(pixels))
     if all(image.shape[2] == 1 for image in images):
         return np.stack(images)[..., 0]
     return np.stack([np.broadcast_to(image, (*first.shape[:2], 3)) for image in images])

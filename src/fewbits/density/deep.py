@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fewbits.errors import InputError, first_line
 from fewbits.memory import keep_freed_memory, require_memory
-from fewbits.storage import Location, digest
+from fewbits.storage import Location
 from fewbits.training.devices import torch_device
 from fewbits.training.loop import Budget, State, train
 from fewbits.training.muon import Muon
@@ -73,7 +73,7 @@ class Deep(ByGradient):
             self._module = self._new_network()
             return Muon(self.network, loss, validate, self.learning_rate or self._rate, self._decay, seed, state)
 
-        identity = digest([self.stored_options() | {"verbose": None}, data_digest()]) if checkpoint else ""  # type: ignore[attr-defined]
+        identity = self._run_identity(data_digest()) if checkpoint else ""  # type: ignore[attr-defined]
         device = torch_device(self.device)
         with torch.random.fork_rng([device] if device.type == "cuda" else []):  # the user's generator is left alone
             budget = Budget(batch_size, epochs, self.max_seconds)

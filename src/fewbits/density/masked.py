@@ -29,7 +29,7 @@ class MaskedNetwork(Network):
         for name, (source, target) in self.links.items():
             first = self.degrees[target].searchsorted(self.degrees[source])
             self.matrices[name] = Matrix(first, self.sizes[target], (target < last) / np.sqrt(max(len(first), 1)))
-        self.row_size, self._n_parameters = sum(self.sizes), self.n_parameters()
+        self.row_size = sum(self.sizes)
 
     def _degrees(self, hidden: Sequence[int]) -> list[np.ndarray]:
         """A logit's degree is that of the variable before its own."""

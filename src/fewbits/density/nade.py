@@ -33,7 +33,7 @@ class NadeNetwork(Network):
             "outgoing": Matrix(everywhere, size),
             "bias": Matrix.bias(self.n_units),
         }
-        self.row_size, self._n_parameters = size + 2 * self.n_units, self.n_parameters()
+        self.row_size = size + 2 * self.n_units
 
     def _advance(
         self, weights: Weights, layers: Any, gain: float, start: int, stop: int, bars: np.ndarray = NO_BARS

@@ -66,7 +66,6 @@ class Network:
 
     matrices: dict[str, Matrix]
     row_size: int
-    _n_parameters: int
 
     def __init__(self, n_values: np.ndarray, usual: np.ndarray) -> None:
         self.offsets, self.usual = np.r_[0, np.cumsum(n_values - 1)], usual.astype(np.int64)
@@ -88,6 +87,7 @@ class Network:
         """The loss that `learn` lowers, from PyTorch tensors. drop(x) is dropout, and like(array) makes a tensor."""
         raise NotImplementedError
 
+    @cached_property
     def n_parameters(self) -> int:
         return sum(matrix.size() for matrix in self.matrices.values())
 
@@ -117,7 +117,7 @@ class Network:
         return min(
             MOST_PARTS,
             1 << (thread_count() - 1).bit_length(),
-            1 << int(n_rows * self._n_parameters // PART_WORK).bit_length(),
+            1 << int(n_rows * self.n_parameters // PART_WORK).bit_length(),
         )
 
     def step_bias(self, states: Weights, name: str, errors: np.ndarray, update: Update) -> None:

@@ -14,7 +14,6 @@ from fewbits.density.walk import Stepper
 from fewbits.errors import InputError, check_amount
 from fewbits.estimator import options
 from fewbits.memory import require_memory
-from fewbits.storage import digest
 from fewbits.threads import blocks, map_blocks
 from fewbits.training.averaged import AveragedAdam, Recipe
 from fewbits.training.loop import Budget, State, train
@@ -85,7 +84,7 @@ class NeuralDensity(ByGradient, VectorDensity):
         self.usual_ = np.array([own.argmax() for own in counts])
         network, valid = self._build(), self._ordered(data.valid)
         size = sum(len(matrix.first) * matrix.columns for matrix in network.matrices.values())
-        require_memory(28 * size, f"{network.n_parameters():,} weights")
+        require_memory(28 * size, f"{network.n_parameters:,} weights")
         sizes = np.log(len(data.train)), np.log([FEW_ROWS, MANY_ROWS])
         defaults = {name: float(np.interp(*sizes, ends)) for name, ends in self._default_settings().items()}
         self.settings_ = {k: v if getattr(self, k, None) is None else getattr(self, k) for k, v in defaults.items()}
@@ -103,16 +102,13 @@ class NeuralDensity(ByGradient, VectorDensity):
             weights = self._first_weights(counts, seed)
             return AveragedAdam(network, weights, read, validate, recipe, self.device, seed, state)
 
-        options = self.stored_options() | {"verbose": None}
-        identity = data.checkpoint and digest([options, rows_digest(data.rows), rows_digest(valid)])
+        identity = self._run_identity(rows_digest(data.rows), rows_digest(valid)) if data.checkpoint else ""
         budget = Budget(
             batch_size,
             self.max_epochs or max(LEAST_EPOCHS, STEPS // -(-len(data.train) // batch_size)),
             self.max_seconds,
         )
-        learner, self.history_ = train(
-            start, data.train, budget, data.seed, data.checkpoint, identity or "", self.verbose
-        )
+        learner, self.history_ = train(start, data.train, budget, data.seed, data.checkpoint, identity, self.verbose)
         self._hold(learner.best)
 
     def _row_size(self) -> int:
@@ -129,7 +125,7 @@ class NeuralDensity(ByGradient, VectorDensity):
 
     @property
     def n_parameters_(self) -> int:
-        return self._network.n_parameters()
+        return self._network.n_parameters
 
     def _check_restored(self) -> None:
         super()._check_restored()

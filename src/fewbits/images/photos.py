@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fewbits.data.pictures import picture_files, read_picture
+from fewbits.data.pictures import picture_files, read_picture, without_alpha
 from fewbits.errors import InputError
 from fewbits.images.frames import patches, whiten
 
@@ -23,7 +23,7 @@ class Patching:
     def _rows(self, path: Path, n: int | None, seed: int) -> np.ndarray:
         pixels = np.atleast_3d(read_picture(path).pixels)
         unit = np.iinfo(pixels.dtype).max if pixels.dtype.kind == "u" else 1
-        pixels = pixels[:, :, : 1 if pixels.shape[2] < 3 else 3] / np.float32(unit)
+        pixels = without_alpha(pixels) / np.float32(unit)
         pixels = pixels @ LUMA if self.channels == 1 and pixels.shape[2] == 3 else pixels
         try:
             pixels = (whiten(pixels) / self.size if self.whiten else pixels).astype(np.float32)  # patches of length ≈ 1

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
+from fewbits.data.pictures import without_alpha
 from fewbits.dictionary.coders import Coder
 from fewbits.dictionary.dct import dct_dictionary
 from fewbits.dictionary.ksvd import KSVD
@@ -20,11 +21,6 @@ MARGIN = 1.6  # standard deviations above the noise's mean energy; the paper's 6
 OWN_WEIGHT = 0.3  # of the noisy pixel, beside patches of weight at most 1
 MOST_PATCHES = 4_000_000  # past this the default stride grows
 ROUNDS, FIRST_LEVEL, LAST_LEVEL = 24, 0.6, 0.03  # inpainting; levels are shares of the image's standard deviation
-
-
-def _colours(picture: np.ndarray) -> np.ndarray:
-    """All but alpha, which is the last of two or of four channels."""
-    return picture[:, :, :-1] if picture.shape[2] % 2 == 0 else picture
 
 
 def _patch(picture: np.ndarray, size: int | None, ndim: int) -> Shape:
@@ -41,7 +37,7 @@ def _like(image: Any, picture: np.ndarray, colours: np.ndarray) -> np.ndarray:
         limits = (0, 1) if picture.dtype == bool else (np.iinfo(picture.dtype).min, np.iinfo(picture.dtype).max)
         colours = np.rint(colours, out=colours).clip(*limits, out=colours)
     result = picture.copy()
-    _colours(result)[:] = colours
+    without_alpha(result)[:] = colours
     return result.reshape(np.shape(image))
 
 
@@ -105,7 +101,7 @@ def estimate_sigma(image: Any) -> float:
     The smallest eigenvalues of the patches' covariance are noise alone. They are taken to be the longest run whose
     mean is at its median (Chen, Zhu and Heng 2015).
     """
-    colours = _colours(as_picture(image))
+    colours = without_alpha(as_picture(image))
     patch = _patch(colours, None, 3)
     if colours.shape[0] * colours.shape[1] < 40 * math.prod(patch) * colours.shape[2]:  # too few for so many values
         patch = (min(patch[0], 8), 1) if patch[1] == 1 else (min(patch[0], 3), min(patch[1], 3))
@@ -151,7 +147,7 @@ def denoise(
     check_count("n_components", n_components)
     check_count("max_iter", max_iter, least=0)
     picture = as_picture(image)
-    colours, patch = _colours(picture), _patch(picture, size, np.ndim(image))
+    colours, patch = without_alpha(picture), _patch(picture, size, np.ndim(image))
     sigma = estimate_sigma(image) if sigma is None else sigma
     low, high, channels = float(colours.min()), float(colours.max()), colours.shape[2]
     if sigma <= 1e-6 * (high - low) or low == high:
@@ -233,7 +229,7 @@ def inpaint(
         raise InputError("every pixel is missing, so there is nothing to fill them from.")
     if not holes.any():
         return np.array(image)
-    colours, patch = _colours(picture), _patch(picture, size, np.ndim(image))
+    colours, patch = without_alpha(picture), _patch(picture, size, np.ndim(image))
     known = colours[~holes]
     sample = known[:: max(1, len(known) // 2**16)].astype(np.float64)
     centre, scale, channels = float(sample.mean()), float(sample.std()) or 1.0, colours.shape[2]

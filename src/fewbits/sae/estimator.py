@@ -14,7 +14,7 @@ from fewbits.memory import require_memory
 from fewbits.sae.kinds import KINDS, TopK
 from fewbits.sae.primitives import primitives_for
 from fewbits.sae.trainer import CALIBRATION_ROWS, Trainer, first_state, random_weights
-from fewbits.storage import Location, digest
+from fewbits.storage import Location
 from fewbits.threads import blocks, serial_blas
 from fewbits.training.loop import Budget, State, train
 
@@ -135,14 +135,13 @@ class SparseAutoencoder(Dictionary):
         rows = self._rows(X, reset=True)
         self.check_options(rows.shape[1])
         self.__dict__.pop("_trainer", None)
-        options = self.stored_options() | {"verbose": None}
         trainer, self.history_ = train(
             lambda seed, state: self._start(rows, seed, state),
             rows,
             self._budget(len(rows)),
             self._seed(),
             checkpoint,
-            digest([options, rows_digest(rows)]) if checkpoint is not None else "",
+            self._run_identity(rows_digest(rows)) if checkpoint is not None else "",
             self.verbose,
         )
         if self.alpha is None:  # steering leaves the sparsity a little off
