@@ -2,13 +2,18 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
+import numpy as np
 import torch
+from scipy.special import log_expit
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, logsigmoid, softplus
+from torch.nn.functional import cross_entropy, logsigmoid
+
+from fewbits.kernels.heads import logistic_bins
 
 COMPONENTS = 5
-Conditional = Callable[[list[Tensor]], Tensor]  # from a pixel's values so far to the logits of its next channel
+Conditional = Callable[[list[np.ndarray]], np.ndarray]  # from a pixel's values so far to the logits of its next channel
 
 
 class Head(nn.Module):
@@ -18,7 +23,7 @@ class Head(nn.Module):
         self.hidden, self.out = nn.Linear(width, 2 * width), nn.Linear(2 * width, n_outputs)
         nn.init.zeros_(self.out.weight)
 
-    def levels(self, values: Tensor) -> Tensor:
+    def levels(self, values: Any) -> Any:
         """Values on a scale from 0 to 1."""
         return values / max(1, self.n_values - 1)
 
@@ -45,7 +50,7 @@ class Categorical(Head):
 
     def conditional(self, features: Tensor, guess: Tensor) -> Conditional:
         hidden = self.hidden(features)
-        return lambda known: self._logits(hidden, known)
+        return lambda known: self._logits(hidden, [hidden.new_tensor(own) for own in known]).cpu().double().numpy()
 
 
 class LogisticMixture(Head):
@@ -63,13 +68,12 @@ class LogisticMixture(Head):
         hidden = self.hidden(features.flatten(0, -2)).relu()
         found = torch.addmm(self.out.bias[:, None], self.out.weight, hidden.T).unflatten(0, (-1, COMPONENTS))
         weights, means, scales, couplings = found.split(self.sizes)
-        first_scales = torch.linspace(2.5, 5, COMPONENTS, device=found.device)[:, None] + min(
-            0, math.log(self.n_values / 256)
-        )
+        shift = min(0, math.log(self.n_values / 256))
+        first_scales = torch.linspace(2.5 + shift, 5 + shift, COMPONENTS, device=found.device)[:, None]
         means = guess.flatten(0, -2).T[:, None] + means / min(8, self.n_values - 1)
         return weights[0].log_softmax(0), means, (scales + first_scales).clamp(-5, 9).exp(), couplings
 
-    def _mean(self, means: Tensor, couplings: Tensor, known: list[Tensor]) -> Tensor:
+    def _mean(self, means: Any, couplings: Any, known: list) -> Any:
         channel = len(known)
         mean = means[channel]
         for earlier, values in enumerate(known):  # at first each follows the channel just before it
@@ -77,12 +81,13 @@ class LogisticMixture(Head):
             mean = mean + coupling * (self.levels(values) - means[earlier])
         return mean
 
-    def _log_bins(self, mean: Tensor, sharpness: Tensor, values: Tensor) -> Tensor:
+    def _log_bins(self, mean: Any, sharpness: Any, values: Any) -> Any:
         """σ(b) − σ(a) = σ(b)·σ(−a)·(1 − e^(a − b)), which keeps its precision far out in the tails."""
+        library, log_sigmoid = (torch, logsigmoid) if torch.is_tensor(mean) else (np, log_expit)
         centre, half = (self.levels(values) - mean) * sharpness, sharpness * (0.5 / max(1, self.n_values - 1))
         has_upper, has_lower = values < self.n_values - 1, values > 0
-        both = torch.log(-torch.expm1(-2 * half)) * (has_upper & has_lower)
-        return logsigmoid(centre + half) * has_upper - softplus(centre - half) * has_lower + both
+        both = library.log(-library.expm1(-2 * half)) * (has_upper & has_lower)
+        return log_sigmoid(centre + half) * has_upper + log_sigmoid(half - centre) * has_lower + both
 
     def surprise(self, features: Tensor, guess: Tensor, values: Tensor) -> Tensor:
         joint, means, sharpness, couplings = self._parameters_of(features, guess)
@@ -93,17 +98,16 @@ class LogisticMixture(Head):
         return -torch.stack(so_far, -1).diff().view(values.shape)
 
     def conditional(self, features: Tensor, guess: Tensor) -> Conditional:
-        weights, means, sharpness, couplings = self._parameters_of(features, guess)
-        edges = self.levels(torch.arange(self.n_values + 1, device=means.device, dtype=torch.float64) - 0.5)
-        edges[0], edges[-1] = -torch.inf, torch.inf
+        joint, means, sharpness, couplings = (own.cpu().numpy() for own in self._parameters_of(features, guess))
+        top = self.n_values - 1
 
-        def logits(known: list[Tensor]) -> Tensor:
-            joint = weights
-            for c, values in enumerate(known):
-                joint = joint + self._log_bins(self._mean(means, couplings, known[:c]), sharpness[c], values)
-            mean = self._mean(means, couplings, known)
-            below = (edges - mean.T[:, :, None]).mul_(sharpness[len(known)].T[:, :, None]).clamp_(-300, 300).sigmoid_()
-            return (joint.double().softmax(0).T[:, None] @ below)[:, 0].diff().clamp_(min=1e-300).log_()
+        def logits(known: list[np.ndarray]) -> np.ndarray:
+            if known:  # the posterior of the components, given the channel before
+                mean = self._mean(means, couplings, known[:-1])
+                joint[:] += self._log_bins(mean, sharpness[len(known) - 1], known[-1])
+            shares = np.exp(joint - joint.max(0))
+            mean = np.asarray(self._mean(means, couplings, known) * top, np.float64)
+            return np.log(logistic_bins(shares / shares.sum(0), mean, sharpness[len(known)] / top, self.n_values))
 
         return logits
 

@@ -123,13 +123,12 @@ class PixelCNN(Deep, ArrayDensity):
         def step(t: int, previous: Any) -> np.ndarray:
             nonlocal conditional
             if t:
-                known.append(self._tensor(previous))
+                known.append(previous.copy())
             if t % channels == 0:
-                conditional = head.conditional(
-                    *next_pixel(t // channels, head.levels(torch.stack(known, 1)) if t else None)
-                )
+                pixel = torch.tensor(head.levels(np.float32(known).T), device=self.device) if t else None
+                conditional = head.conditional(*next_pixel(t // channels, pixel))
                 known.clear()
-            return conditional(known).cpu().numpy().astype(np.float64, copy=False)  # type: ignore[misc]
+            return conditional(known)  # type: ignore[misc]
 
         return step
 

@@ -103,3 +103,28 @@ def draw(logits: np.ndarray, values: np.ndarray, uniform: np.ndarray, temperatur
                 left -= weights[v]
                 chosen += left >= 0
             values[i] = chosen
+
+
+@kernel
+def logistic_bins(weights: np.ndarray, means: np.ndarray, slopes: np.ndarray, n_values: int) -> np.ndarray:
+    """(rows, values) from a mixture of logistics, given as (components, rows) in units of one bin.
+
+    Away from the mean the odds fall by one factor with each bin, so they need no exponential of their own.
+    """
+    found, odds = np.full((weights.shape[1], n_values), 1e-300), np.empty(n_values + 1)
+    for i in range(len(found)):
+        for c in range(len(weights)):
+            mean, slope, out = np.float64(means[c, i]), np.float64(slopes[c, i]), found[i]
+            middle, factor = int(min(max(mean + 0.5, 0), n_values - 1)) if mean == mean else 0, np.exp(-slope)
+            up = np.exp(min((mean - middle - 0.5) * slope, 300))
+            down = np.exp(min((middle - 0.5 - mean) * slope, 300))
+            for edge in range(middle + 1, n_values):
+                odds[edge], up = up, up * factor if up > 1e-150 else 0.0
+            for edge in range(middle, 0, -1):
+                odds[edge], down = down, down * factor if down > 1e-150 else 0.0
+            odds[0] = odds[n_values] = 0  # the first and last bins take the tails
+            for edge in range(n_values):
+                odds[edge] = weights[c, i] * odds[edge] / (1 + odds[edge])  # now the weight beyond that edge
+            for v in range(n_values):
+                out[v] += abs(odds[v + 1] - odds[v]) if v != middle else max(weights[c, i] - odds[v] - odds[v + 1], 0)
+    return found
