@@ -1,4 +1,9 @@
-"""A TopK training step of each peer, as its own trainer takes it, with Adam."""
+"""The peers' autoencoders, each under its own trainer, with Adam."""
+
+import numpy as np
+from harness import timed
+
+BATCH = 1024
 
 
 def sparsify_step(first_batch, n_features, k, rate, dead=None):
@@ -37,3 +42,59 @@ def saelens_step(first_batch, n_features, k, rate, dead=None):
         trainer.step(torch.from_numpy(batch))
 
     return step, sae, trainer
+
+
+def saelens_model(kind, dim, n_features, k):
+    import sae_lens
+
+    name, options = {
+        "topk": ("TopK", {"k": k}),
+        "relu": ("Standard", {"l1_coefficient": 1.0}),
+        "batchtopk": ("BatchTopK", {"k": k, "topk_threshold_lr": 0.05}),
+        "matryoshka": (
+            "MatryoshkaBatchTopK",
+            {"k": k, "topk_threshold_lr": 0.05, "matryoshka_widths": [n_features // 16, n_features // 4, n_features]},
+        ),
+        "jumprelu": (
+            "JumpReLU",
+            {"jumprelu_bandwidth": 1.0, "jumprelu_init_threshold": 0.5, "jumprelu_ste_to_input": True}
+            | {"decoder_init_norm": 0.3},
+        ),
+    }[kind]
+    config = getattr(sae_lens, f"{name}TrainingSAEConfig")(d_in=dim, d_sae=n_features, **options)
+    return getattr(sae_lens, f"{name}TrainingSAE")(config)
+
+
+def saelens_fit(kind, train, n_features, k, rate, folder):
+    """One pass over centred and scaled rows, saved to `folder` to take raw ones. Returns the seconds.
+
+    A penalty is steered to k, which spares SAELens the search for it.
+    """
+    import torch
+    from sae_lens.config import SAETrainerConfig
+    from sae_lens.training.sae_trainer import SAETrainer
+
+    torch.manual_seed(0)
+    centre, n_steps = train.mean(0), len(train) // BATCH
+    scale = float((train - centre).std())
+    batches = torch.from_numpy(np.random.default_rng(0).permutation((train - centre) / scale)).split(BATCH)[:n_steps]
+    sae = saelens_model(kind, train.shape[1], n_features, k)
+    course = {"lr_warm_up_steps": n_steps // 20, "lr_decay_steps": n_steps // 5, "lr": rate, "lr_end": rate / 10}
+    trainer = SAETrainer(SAETrainerConfig(n_steps * BATCH, BATCH, **course), sae, iter(()))
+
+    def fit():
+        before = None
+        for batch in batches:
+            codes = trainer.step(batch).feature_acts
+            trainer.n_training_steps += 1
+            for penalty in trainer.coefficient_schedulers.values():
+                excess = np.log(max(float(codes.count_nonzero()) / BATCH / k, 0.1))
+                change = np.exp(0.02 * excess + 0.5 * (excess - (before or excess)))
+                penalty.current_value = penalty.final_value = penalty.final_value * change
+                before = excess
+
+    seconds, _ = timed(fit)
+    sae.fold_activation_norm_scaling_factor(1 / scale)
+    sae.b_dec.data += torch.from_numpy(centre)
+    sae.save_inference_model(folder)
+    return seconds

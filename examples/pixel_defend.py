@@ -19,7 +19,7 @@ parser.add_argument("--data", type=Path, default=Path("/usr/share/datasets/fashi
 parser.add_argument("--model", type=Path, default=Path("fashion.safetensors"), help="trained and saved if absent")
 parser.add_argument("--seconds", type=float, default=900, help="to train the PixelCNN for")
 parser.add_argument("-n", type=int, default=500, help="test images to attack")
-parser.add_argument("--steps", type=int, default=10, help="of PGD and BPDA")
+parser.add_argument("--steps", type=int, default=40, help="of PGD; BPDA takes a quarter as many")
 options = parser.parse_args()
 
 
@@ -37,16 +37,18 @@ def inputs(images):
 
 def trained_classifier(images, labels):
     torch.manual_seed(0)
-    layers = nn.Conv2d(1, 16, 5, 2, 2), nn.ReLU(), nn.Conv2d(16, 32, 3, 2, 1), nn.ReLU(), nn.Flatten()
-    network = nn.Sequential(*layers, nn.LazyLinear(128), nn.ReLU(), nn.Linear(128, 10))
-    network(inputs(images[:1]))
+    layers = []
+    for inward, outward, stride in (1, 16, 1), (16, 32, 2), (32, 32, 1), (32, 64, 2), (64, 64, 1):
+        layers += nn.Conv2d(inward, outward, 3, stride, 1, bias=False), nn.BatchNorm2d(outward), nn.ReLU()
+    network = nn.Sequential(*layers, nn.Flatten(), nn.LazyLinear(10)).to(memory_format=torch.channels_last)
+    network(inputs(images[:2]))
     optimiser = torch.optim.Adam(network.parameters())
     for _ in range(3):
         for batch in torch.randperm(len(images)).split(128):
             optimiser.zero_grad()
             nn.functional.cross_entropy(network(inputs(images[batch.numpy()])), labels[batch]).backward()
             optimiser.step()
-    return network
+    return network.eval()
 
 
 def attack(images, labels, epsilon, steps, defence=lambda images: images):
@@ -75,9 +77,9 @@ cases = {"clean": clean}
 for epsilon in 8, 25:
     cases[f"FGSM, ε = {epsilon}"] = attack(clean, labels, epsilon, 1)
     cases[f"PGD, ε = {epsilon}"] = attack(clean, labels, epsilon, options.steps)
-cases["BPDA, ε = 25"] = attack(clean, labels, 25, options.steps, defence.purify)
+cases["BPDA, ε = 25"] = attack(clean, labels, 25, -(-options.steps // 4), defence.purify)
 
-figure = Figure(figsize=(10, 3.6), layout="constrained")
+figure = Figure(figsize=(11, 3.8), layout="constrained")
 histogram, sheet = figure.subplots(1, 2)
 print("| images | detection AUROC | accuracy | purified |\n|---|---|---|---|")
 shown = []
@@ -89,7 +91,7 @@ for name, images in cases.items():
     histogram.hist(-scores / np.log(2) / images[0].size, 30, histtype="step", label=name)
     shown += [images[:8], purified[:8]] if name in ("clean", "PGD, ε = 25") else []
 histogram.set(xlabel="bits a pixel", ylabel="images")
-histogram.legend(frameon=False, fontsize=8)
+figure.legend(loc="outside lower left", ncols=6, frameon=False, fontsize=9)
 sheet.imshow(tiled(np.concatenate(shown) / 255, columns=8))
 sheet.set_title("clean, purified; PGD, purified")
 sheet.set_axis_off()

@@ -29,13 +29,19 @@ if TYPE_CHECKING:
     from fewbits.images.restore import inpaint as inpaint
     from fewbits.lm.features import features as features
     from fewbits.lm.harvest import harvest as harvest
-    from fewbits.loading import load as load
+    from fewbits.lm.loading import load as load
+    from fewbits.ranks import joined as joined
     from fewbits.reports.models import report as report
+    from fewbits.sae.centred import CentredDictionary as CentredDictionary
     from fewbits.sae.estimator import SparseAutoencoder as SparseAutoencoder
+    from fewbits.sae.exchange import export as export
 
 __version__ = "0.1.0"
 
 _HOMES = {
+    "export": "sae.exchange",
+    "CentredDictionary": "sae.centred",
+    "joined": "ranks",
     "RNN": "density.rnn",
     "Transformer": "density.transformer",
     "PixelCNN": "density.pixelcnn",
@@ -63,7 +69,7 @@ _HOMES = {
     "SparseAutoencoder": "sae.estimator",
     "features": "lm.features",
     "harvest": "lm.harvest",
-    "load": "loading",
+    "load": "lm.loading",
 }
 __all__ = list(_HOMES)
 

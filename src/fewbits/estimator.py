@@ -8,9 +8,10 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+import fewbits
 from fewbits.data.rows import Rows, checked_rows
 from fewbits.errors import InputError, first_line
-from fewbits.storage import Location, digest, save_arrays
+from fewbits.storage import Location, digest, load_arrays, save_arrays
 
 T = TypeVar("T")
 
@@ -67,9 +68,12 @@ class Model(BaseEstimator):
             options["random_state"] = None
         return options
 
+    def _identifying_options(self) -> dict[str, Any]:
+        return self.stored_options() | {"verbose": None}
+
     def _run_identity(self, *data_digests: str) -> str:
         """What a checkpoint must share with the fit that resumes it."""
-        return digest([self.stored_options() | {"verbose": None}, *data_digests])
+        return digest([self._identifying_options(), *data_digests])
 
     def contents(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """The facts and arrays of its file. The arrays of a dict `a` are named a.key."""
@@ -117,3 +121,14 @@ class Model(BaseEstimator):
         for name, shape in shapes.items():
             if getattr(self, name).shape != shape or not np.isfinite(getattr(self, name)).all():
                 raise InputError(f"{name} is not a finite array of shape {shape}")
+
+
+def load_model(path: Location) -> Any:
+    """The model in a file that `save` wrote."""
+    facts, arrays = load_arrays(path)
+    name = facts.get("class")
+    model_class = getattr(fewbits, name) if name in fewbits.__all__ else None
+    if not (isinstance(model_class, type) and issubclass(model_class, Model)):
+        held = f"a {name}, which this version does not have" if name else "a checkpoint, not a finished model"
+        raise InputError(f"{path} holds {held}.")
+    return model_class.restore(path, facts, arrays)

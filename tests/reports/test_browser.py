@@ -31,7 +31,7 @@ def test_awkward_tokens_stay_text(page, run):
     expect(page.locator("#feature")).to_contain_text("한")
     expect(page.locator("#feature")).not_to_contain_text("\ufffd")
     page.fill("#search", "{{x}}")
-    expect(page.locator("#list")).to_contain_text("{{x}}")
+    expect(page.locator("#list a")).to_have_count(sum("{{x}}" in run.page(f)["tokens"] for f in range(200)))
     assert page.evaluate("window.hacked") is None
 
 
@@ -39,7 +39,7 @@ def test_silent_and_rare_features_say_so(page, run, tmp_path):
     usual = read_feature(run.folder, 0) | {"weaker": [[], [], []], "nearest": []}
     silent = usual | {"count": 0, "peak": 0, "tokens": [], "strongest": [], "histogram": [0] * 24}
     rare = usual | {"strongest": usual["strongest"][:2]}
-    write_report(tmp_path, run.settings, run.metrics, run.dictionary.history_, iter([silent, rare]))
+    write_report(tmp_path, run.settings, run.metrics, run.dictionary.history_, enumerate([silent, rare]))
     for feature, message in enumerate(["never fires", "only 2 passages"]):
         page.goto(f"{(tmp_path / 'index.html').as_uri()}#feature-{feature}")
         expect(page.locator("#feature")).to_contain_text(message)

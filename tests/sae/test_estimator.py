@@ -8,12 +8,12 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from support import planted
 
 import fewbits as fb
+from fewbits.sae.kinds import KINDS
 from fewbits.sae.trainer import Trainer
 from fewbits.training import loop
 
 ROWS, ATOMS = planted(6000)
 TRAIN, TEST = ROWS[:5000], ROWS[5000:]
-KINDS = ["topk", "relu"]
 
 
 def small(**options):

@@ -1,3 +1,4 @@
+from itertools import pairwise
 from unittest import mock
 
 import numpy as np
@@ -10,5 +11,6 @@ from fewbits.training import loop
 @given(st.integers(1, 300), st.integers(1, 20), st.integers(1, 400))
 def test_an_epoch_visits_every_row_once(n_rows, n_batches, longest):
     with mock.patch.object(loop, "LONGEST_SHUFFLE", longest):
-        batch = loop.shuffled_rows(n_rows, seed=1, epoch=2)
-    assert sorted(np.concatenate([batch(i, n_batches) for i in range(n_batches)])) == list(range(n_rows))
+        batch = loop.shuffled_rows(np.arange(n_rows), seed=1, epoch=2)
+    cuts = np.arange(n_batches + 1) * n_rows // n_batches
+    assert sorted(np.concatenate([batch(*bounds) for bounds in pairwise(cuts)])) == list(range(n_rows))

@@ -1,5 +1,6 @@
 """The `fewbits` command. A subcommand's module loads only when it is called."""
 
+import os
 import sys
 from collections.abc import Sequence
 
@@ -10,6 +11,8 @@ from fewbits.errors import InputError, first_line
 
 COMMANDS = {
     "features": ("features:features", "Turn a language model and some text into a report of features."),
+    "steer": ("features:steer", "Generate text with a feature raised or removed."),
+    "export": ("features:export", "Write an autoencoder for SAELens or sparsify."),
     "encode": ("dictionaries:encode", "Write the sparse codes of some rows."),
     "score": ("densities:score", "Write the likelihood and p-value of each item."),
     "sample": ("densities:sample", "Draw new items."),
@@ -36,6 +39,7 @@ KINDS = {
     "transformer": ("Transformer", "A Transformer, for text or sequences."),
     "pixelcnn": ("PixelCNN", "A gated PixelCNN, for images."),
 }
+SHARED_KINDS = {"sae", "fvsbn", "nade", "made", "table", "rnn", "transformer", "pixelcnn"}
 
 
 def _application() -> App:
@@ -68,6 +72,18 @@ def _is_interruption(error: BaseException | None) -> bool:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    words = sys.argv[1:] if arguments is None else list(arguments)
+    if os.environ.get("WORLD_SIZE", "1") == "1" or "TORCHELASTIC_RUN_ID" not in os.environ:
+        return _run(words)
+    if words[:1] != ["features"] and (words[:1] != ["fit"] or not SHARED_KINDS.intersection(words[1:2])):
+        _fail(f"only features and fit {', '.join(sorted(SHARED_KINDS))} share out work. Run this without torchrun.")
+    from fewbits.ranks import joined
+
+    with joined(os.environ.get("FEWBITS_RENDEZVOUS", "env://")):
+        _run(words)
+
+
+def _run(arguments: list[str]) -> None:
     try:
         _application()(arguments, exit_on_error=False, print_error=False)
     except CycloptsError as error:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import fewbits
+from fewbits import ranks
 from fewbits.cli import KINDS
 from fewbits.cli.inputs import density_items, dictionary_rows
 from fewbits.cli.options import Command, Key, Lines, Overwrite, Quiet, check_output, options_of
@@ -23,6 +24,8 @@ def _fit(
     rows, facts = read()
     held_out = {"X_valid": facts.pop("X_valid")} if "X_valid" in facts else {}
     model.fit(rows, **held_out, **({"checkpoint": checkpoint} if resumable else {}))
+    if not ranks.is_leader():
+        return
     model.trained_on_ |= facts | {"file": data.resolve().name}
     model.save(out)
     if resumable:

@@ -15,6 +15,8 @@ def info(model: Path, /) -> None:
         A model file, or a run's folder.
     """
     loaded = fewbits.load(model)
+    if hasattr(loaded, "runs"):
+        return print(json.dumps({"runs": loaded.table}, indent=2))
     fitted = getattr(loaded, "dictionary", loaded)
     facts = {
         "class": type(fitted).__name__,

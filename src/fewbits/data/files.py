@@ -4,6 +4,8 @@ import csv
 import io
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any
@@ -37,23 +39,32 @@ def read_array(path: Path, key: str | None = None) -> np.ndarray:
     return read_named(path, key)[0]
 
 
-def read_named(path: Path, key: str | None = None, holes: bool = False) -> tuple[np.ndarray, list[str]]:
-    """A .npy file (memory-mapped), an array of a .npz file, or delimited text; and the columns' names, if any."""
+@contextmanager
+def _numpy_file(path: Path) -> Iterator[Any]:
     if not path.is_file():
         raise InputError(f"{path}: no such file.")
-    if path.suffix.lower() not in (".npy", ".npz"):
-        return read_numbers(path, holes)
     try:
         loaded = np.load(path, mmap_mode="r", allow_pickle=False)
-        if isinstance(loaded, np.ndarray):
-            return loaded, []
-        with loaded:
-            return _member(path, loaded, key), []
+        with nullcontext() if isinstance(loaded, np.ndarray) else loaded:
+            yield loaded
     except InputError:
         raise
-    except (ValueError, EOFError, SyntaxError, TokenError, zipfile.BadZipFile, zlib.error) as error:
+    except (ValueError, EOFError, SyntaxError, TokenError, zipfile.BadZipFile, zlib.error, RuntimeError) as error:
         reason = "it holds Python objects, which are never loaded" if "pickle" in str(error) else first_line(error)
         raise InputError(f"{path} is damaged, or is not an array of numbers ({reason}).") from error
+
+
+def read_archive(path: Path) -> dict[str, np.ndarray]:
+    with _numpy_file(path) as archive:
+        return {key: _member(path, archive, key) for key in getattr(archive, "files", ())}
+
+
+def read_named(path: Path, key: str | None = None, holes: bool = False) -> tuple[np.ndarray, list[str]]:
+    """A .npy file (memory-mapped), an array of a .npz file, or delimited text; and the columns' names, if any."""
+    if path.is_file() and path.suffix.lower() not in (".npy", ".npz"):
+        return read_numbers(path, holes)
+    with _numpy_file(path) as loaded:
+        return loaded if isinstance(loaded, np.ndarray) else _member(path, loaded, key), []
 
 
 def write_array(path: Path, array: np.ndarray, names: list[str] | None = None) -> None:

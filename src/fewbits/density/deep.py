@@ -10,7 +10,7 @@ from torch import Tensor
 from fewbits.errors import InputError, first_line
 from fewbits.memory import keep_freed_memory, require_memory
 from fewbits.storage import Location
-from fewbits.training.devices import torch_device
+from fewbits.training.devices import to_device, torch_device
 from fewbits.training.loop import Budget, State, train
 from fewbits.training.muon import Muon
 from fewbits.training.options import ByGradient
@@ -48,7 +48,7 @@ class Deep(ByGradient):
         return self._module.to(torch_device(self.device))
 
     def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.tensor(array, dtype=torch.long, device=self.device)
+        return to_device(array, next(self._module.parameters()).device).long()
 
     def _train(
         self,
@@ -60,7 +60,7 @@ class Deep(ByGradient):
         checkpoint: Location | None,
         data_digest: Callable[[], str],
     ) -> list[dict[str, float]]:
-        """loss(batch of items, seed) is a mean over values. Returns the history."""
+        """loss(batch of items, seed) is this rank's part of a mean over values. Returns the history."""
         with torch.device("meta"):
             size = sum(weight.numel() for weight in self._new_network().parameters())
         require_memory(24 * size, f"{size:,} weights")
@@ -73,7 +73,9 @@ class Deep(ByGradient):
             self._module = self._new_network()
             return Muon(self.network, loss, validate, self.learning_rate or self._rate, self._decay, seed, state)
 
-        identity = self._run_identity(data_digest()) if checkpoint else ""  # type: ignore[attr-defined]
+        def identity() -> str:
+            return self._run_identity(data_digest())  # type: ignore[attr-defined]
+
         device = torch_device(self.device)
         with torch.random.fork_rng([device] if device.type == "cuda" else []):  # the user's generator is left alone
             budget = Budget(batch_size, epochs, self.max_seconds)

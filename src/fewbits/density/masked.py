@@ -36,7 +36,7 @@ class MaskedNetwork(Network):
         spread_out = [((np.arange(size) + 0.5) * (self.n_variables - 1) / size).astype(np.int64) for size in hidden]
         return [self.owners, *spread_out, self.owners - 1]
 
-    def _task(self, values: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    def _task(self, values: np.ndarray, seed: int) -> tuple[Any, Any, Any]:
         """The inputs, the units to predict, and each variable's weight in the loss if that is not 1."""
         return (units := self.units(values)), units, None
 
@@ -95,14 +95,14 @@ class MaskedNetwork(Network):
             self.step_bias(states, name, errors[number], updates[name])
         return loss
 
-    def loss(self, weights: Any, values: np.ndarray, drop: Any, seed: int, like: Any) -> Any:
+    def loss(self, weights: Any, values: np.ndarray, own: slice, drop: Any, seed: int, like: Any) -> Any:
         inputs, units, shares = self._task(values, seed)
-        layers = [like(inputs[:, : self.sizes[0]]), *(weights[name] for name in self.biases.values())]
+        layers = [like(inputs[own, : self.sizes[0]]), *(weights[name] for name in self.biases.values())]
         for name, (source, target) in self.links.items():
             seen = drop(layers[source].relu()) if source else layers[0]
             layers[target] = layers[target] + seen @ weights[name]
-        losses = self.tensor_surprise(layers[-1], like(units[:, : self.n_units]), like)
-        return (losses if shares is None else losses * like(shares)).sum()
+        losses = self.tensor_surprise(layers[-1], like(units[own, : self.n_units]), like)
+        return (losses if shares is None else losses * like(shares[own])).sum()
 
     def stepper(self, weights: Weights, n_rows: int) -> Stepper:
         layers = self._blank_layers(weights, n_rows)

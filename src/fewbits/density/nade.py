@@ -98,8 +98,8 @@ class NadeNetwork(Network):
         self.step_bias(states, "bias", logits, updates["bias"])
         return loss
 
-    def loss(self, weights: Any, values: np.ndarray, drop: Any, seed: int, like: Any) -> Any:
-        units = like(self.units(values)[:, : self.n_units])
+    def loss(self, weights: Any, values: np.ndarray, own: slice, drop: Any, seed: int, like: Any) -> Any:
+        units = like(self.units(values[own])[:, : self.n_units])
         before = units.new_zeros((len(units), self.n_units + 1, self.size))
         before[:, 1:] = (units[:, :, None] * weights["incoming"]).cumsum(1)
         hidden = drop((before[:, like(self.offsets[self.owners])] + weights["hidden_bias"]).relu())

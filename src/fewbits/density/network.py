@@ -83,8 +83,8 @@ class Network:
         """One step, in place, with updates[name] for each matrix. Returns the sum of the rows' losses."""
         raise NotImplementedError
 
-    def loss(self, weights: Any, values: np.ndarray, drop: Any, seed: int, like: Any) -> Any:
-        """The loss that `learn` lowers, from PyTorch tensors. drop(x) is dropout, and like(array) makes a tensor."""
+    def loss(self, weights: Any, values: np.ndarray, own: slice, drop: Any, seed: int, like: Any) -> Any:
+        """What `learn` lowers, for the rows `own`, in PyTorch. drop(x) is dropout; like(array) makes a tensor."""
         raise NotImplementedError
 
     @cached_property

@@ -100,9 +100,11 @@ class NeuralDensity(ByGradient, VectorDensity):
                 return self._ordered(coded(data.rows[batch]))
 
             weights = self._first_weights(counts, seed)
-            return AveragedAdam(network, weights, read, validate, recipe, self.device, seed, state)
+            return AveragedAdam(network, weights, read, validate, recipe, self._device(), seed, state)
 
-        identity = self._run_identity(rows_digest(data.rows), rows_digest(valid)) if data.checkpoint else ""
+        def identity() -> str:
+            return self._run_identity(rows_digest(data.rows), rows_digest(valid))
+
         budget = Budget(
             batch_size,
             self.max_epochs or max(LEAST_EPOCHS, STEPS // -(-len(data.train) // batch_size)),

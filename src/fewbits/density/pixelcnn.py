@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fewbits import ranks
 from fewbits.data.rows import rows_digest
 from fewbits.density.arrays import ArrayDensity, Training
 from fewbits.density.deep import Deep
@@ -85,14 +86,20 @@ class PixelCNN(Deep, ArrayDensity):
         if self.n_values is None and self.n_values_[0] > MOST_CATEGORIES:
             self.n_values_ = self.n_values_.clip(min=256)
         batch_size = self.batch_size or int(np.clip(BATCH_PIXELS // n_pixels, 1, 128)) * (
-            1 if self.device == "cpu" else 8
+            1 if self._device() == "cpu" else 8
         )
         require_memory(64 * batch_size * n_pixels * self.width * self.depth, "the activations of a batch")
         valid = data.valid[:: -(-len(data.valid) * n_pixels // VALIDATION_PIXELS)]
+
+        def loss(batch: np.ndarray, _: int) -> Tensor:
+            own, weight = ranks.some_of(len(batch))
+            costs = self._module(self._tensor(data.rows[batch[own]].astype(np.int32)))
+            return costs.sum() * (weight / len(batch) / valid.shape[1])
+
         self.history_ = self._train(
             data.train,
             batch_size,
-            lambda batch, _: self._module(self._tensor(data.rows[batch].astype(np.int32))).mean(),
+            loss,
             lambda: -float(self.log_probability(valid).mean()) / valid.shape[1],
             data.seed,
             data.checkpoint,
@@ -105,10 +112,10 @@ class PixelCNN(Deep, ArrayDensity):
         return [work(part) for part in blocks(total, size)]  # PyTorch has threads of its own
 
     def _scored_rows(self) -> int:
-        return max(1, BATCH_PIXELS * (1 if self.device == "cpu" else 32) // math.prod(self.shape_[:2]))
+        return max(1, BATCH_PIXELS * (1 if self._device() == "cpu" else 32) // math.prod(self.shape_[:2]))
 
     def walked_rows(self) -> int:
-        return max(1, 2**13 * (1 if self.device == "cpu" else 16) // max(self.shape_[1], 16))
+        return max(1, 2**13 * (1 if self._device() == "cpu" else 16) // max(self.shape_[1], 16))
 
     @torch.no_grad()
     def _surprise(self, values: np.ndarray) -> np.ndarray:
@@ -125,7 +132,9 @@ class PixelCNN(Deep, ArrayDensity):
             if t:
                 known.append(previous.copy())
             if t % channels == 0:
-                pixel = torch.tensor(head.levels(np.float32(known).T), device=self.device) if t else None
+                pixel = (
+                    torch.tensor(head.levels(np.array(known, np.float32).T), device=head.out.bias.device) if t else None
+                )
                 conditional = head.conditional(*next_pixel(t // channels, pixel))
                 known.clear()
             return conditional(known)  # type: ignore[misc]

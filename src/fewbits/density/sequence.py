@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from fewbits import ranks
 from fewbits.density.base import Density, p_values_among
 from fewbits.density.deep import Deep
 from fewbits.density.generation import generate
@@ -24,6 +25,7 @@ from fewbits.threads import blocks
 SCORED_TOKENS, SCORED_LENGTH = 4096, 256  # in one pass
 PIECE = 256  # long texts are calibrated in pieces of up to this length
 USUAL_LENGTH = 500
+FULL_BATCH_SECONDS = 150
 
 
 @options
@@ -128,23 +130,27 @@ class SequenceDensity(Deep, Density):
             for part in (train, valid)
         )
 
-        def loss(inputs: np.ndarray, targets: np.ndarray, reduction: str = "mean") -> Tensor:
+        def total(inputs: np.ndarray, targets: np.ndarray) -> Tensor:
             logits = self._module(self._tensor(inputs))
-            return cross_entropy(logits.flatten(0, 1), self._tensor(targets).flatten(), reduction=reduction)
+            return cross_entropy(logits.flatten(0, 1), self._tensor(targets).flatten(), reduction="sum")
+
+        def loss(batch: np.ndarray, seed: int) -> Tensor:
+            (inputs, targets), (own, weight) = windows.batch(batch, seed), ranks.some_of(len(batch))
+            return total(inputs[own], targets[own]) * (weight / int(np.sum(targets != IGNORED)))
 
         @torch.no_grad()
         def validate() -> float:
             batches = [held.batch(np.arange(len(held))[part]) for part in blocks(len(held), batch_size)]
-            return float(sum(loss(*batch, "sum") for batch in batches)) / sum(
-                int(np.sum(b[1] != IGNORED)) for b in batches
-            )
+            return float(sum(total(*batch) for batch in batches)) / sum(int(np.sum(b[1] != IGNORED)) for b in batches)
 
-        usual = self._batch_tokens * (1 if self.device == "cpu" else 4) * len(windows) // len(windows.tokens)
+        usual = self._batch_tokens * (1 if self._device() == "cpu" else 4) * len(windows) // len(windows.tokens)
+        if self.max_seconds and self._device() == "cpu":  # a short run needs many steps more than it needs exact ones
+            usual = int(usual * np.clip((self.max_seconds / FULL_BATCH_SECONDS) ** 0.5, 0.25, 1))
         batch_size = self.batch_size or max(1, min(usual, max(4, len(windows) // 16)))
         self.history_ = self._train(
             np.arange(len(windows)),
             batch_size,
-            lambda batch, seed: loss(*windows.batch(batch, seed)),
+            loss,
             validate,
             seed,
             checkpoint,

@@ -7,14 +7,17 @@ from scipy import sparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from fewbits.data.rows import checked_rows
+from fewbits.data.rows import Rows, block_rows, checked_rows, float_type
+from fewbits.dictionary.coders import Coder
 from fewbits.dictionary.metrics import measure
 from fewbits.errors import InputError
 from fewbits.estimator import Model
+from fewbits.threads import blocks
 
 
 class Dictionary(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
     components_: np.ndarray
+    lengths_: Any = None  # of the atoms that codes weigh, where those are not the unit ones
 
     @property
     def _n_features_out(self) -> int:
@@ -33,7 +36,12 @@ class Dictionary(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         codes = X if sparse.issparse(X) else checked_rows(X, "codes")
         if codes.ndim != 2 or codes.shape[1] != len(self.components_):
             raise InputError(f"the codes have shape {codes.shape}, but there are {len(self.components_)} atoms.")
-        return codes @ self.components_
+        return (codes if self.lengths_ is None else codes @ sparse.diags_array(self.lengths_)) @ self.components_
+
+    def scaled_atoms(self, features: Any = slice(None)) -> np.ndarray:
+        """What a code of 1 adds to a row, for each of these features."""
+        atoms = self.components_[features]
+        return atoms if self.lengths_ is None else atoms * self.lengths_[features, None]
 
     def reconstruct(self, rows: np.ndarray) -> tuple[sparse.csr_array, np.ndarray]:
         """The codes of rows that are already checked, and what they rebuild."""
@@ -55,3 +63,20 @@ class Dictionary(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+class OffsetDictionary(Dictionary):
+    """Its codes describe how a row differs from `decoder_bias_`."""
+
+    decoder_bias_: np.ndarray
+
+    def _pursued(self, rows: Rows, coder: Coder) -> sparse.csr_array:
+        offset: np.ndarray = self.decoder_bias_.astype(float_type(rows))
+        atoms, parts = self.scaled_atoms(), blocks(len(rows), 4 * block_rows(rows))
+        return sparse.vstack([coder(rows[part] - offset, atoms) for part in parts], "csr")
+
+    def inverse_transform(self, X: Any) -> np.ndarray:
+        """The rows that the codes X describe."""
+        rows = super().inverse_transform(X)
+        rows += self.decoder_bias_.astype(rows.dtype)
+        return rows

@@ -23,10 +23,27 @@ def _lower_bound(values: np.ndarray, rank: int) -> Any:
     return low
 
 
+@helper
+def _keep_largest(features: np.ndarray, scores: np.ndarray, limit: int, indices: np.ndarray, values: np.ndarray) -> int:
+    """Copy out the positive scores, at most the `limit` largest, in their order. Returns how many."""
+    bits, cut, ties, used = scores.view(np.int32), np.int32(1), limit, 0
+    if bits.size > limit:
+        cut = max(cut, _lower_bound(bits, limit))
+    for t in range(bits.size):
+        ties -= bits[t] > cut
+    for t in range(bits.size):
+        if bits[t] > cut or (bits[t] == cut and ties > 0):
+            ties -= bits[t] == cut
+            indices[used], values[used] = features[t], scores[t]
+            used += 1
+    return used
+
+
 @kernel
 def select(
     scores: np.ndarray,
     limit: int,
+    floors: np.ndarray,
     slack: np.ndarray,
     x: np.ndarray,
     weights: np.ndarray,
@@ -35,7 +52,7 @@ def select(
     """Each row's count, indices and values of its positive scores, at most the `limit` largest.
 
     scores is padded with -inf to a multiple of MASK_LANES. Where slack is positive they are approximate: any within
-    it of being chosen are computed again, as x @ weights.T + bias.
+    it of being chosen are computed again, as x @ weights.T + bias. Those below a row's floor may be left out.
     """
     n, width = scores.shape
     counts, indices, values = np.empty(n, np.int64), np.empty(n * limit, np.int32), np.empty(n * limit, np.float32)
@@ -43,8 +60,8 @@ def select(
     peaks = np.empty(min(width, -(-8 * limit // MASK_LANES) * MASK_LANES), np.int32)
     used = 0
     for i in range(n):
-        row, floor = scores[i], np.float32(0)
-        if limit < len(weights):
+        row, floor = scores[i], floors[i]
+        if limit < len(weights) and floor == 0:
             # The limit-th largest of some groups' maxima is a cheap floor that few others pass.
             fill(peaks, 0)
             for start in range(0, width, peaks.size):
@@ -64,17 +81,38 @@ def select(
             dot_rows(exact, weights, shortlist[:found], x[i])
             for t in range(found):
                 exact[t] += bias[shortlist[t]]
-        bits = exact[:found].view(np.int32)
-        cut, ties = np.int32(1), limit
-        if found > limit:
-            cut = max(cut, _lower_bound(bits, limit))
-        for t in range(found):
-            ties -= bits[t] > cut
-        before = used
-        for t in range(found):
-            if bits[t] > cut or (bits[t] == cut and ties > 0):
-                ties -= bits[t] == cut
-                indices[used], values[used] = shortlist[t], exact[t]
-                used += 1
-        counts[i] = used - before
+        counts[i] = _keep_largest(shortlist, exact[:found], limit, indices[used:], values[used:])
+        used += counts[i]
     return counts, indices[:used].copy(), values[:used].copy()
+
+
+@kernel
+def merge(
+    starts: np.ndarray,
+    indices: np.ndarray,
+    values: np.ndarray,
+    more_starts: np.ndarray,
+    more_indices: np.ndarray,
+    more_values: np.ndarray,
+    offset: int,
+    limit: int,
+    floors: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each row's `limit` largest of two CSR matrices, the second from column `offset`. A full row's floor rises."""
+    size, out = values.size + more_values.size, np.zeros(starts.size, np.int64)
+    features, scores = np.empty(size, np.int32), np.empty(size, np.float32)
+    for i in range(floors.size):
+        end = out[i]
+        for t in range(starts[i], starts[i + 1]):
+            features[end], scores[end] = indices[t], values[t]
+            end += 1
+        for t in range(more_starts[i], more_starts[i + 1]):
+            features[end], scores[end] = more_indices[t] + offset, more_values[t]
+            end += 1
+        own_features, own_scores = features[out[i] : end], scores[out[i] : end]
+        out[i + 1] = out[i] + _keep_largest(own_features, own_scores, limit, own_features, own_scores)
+        if out[i + 1] - out[i] == limit:
+            floors[i] = np.inf
+            for t in range(limit):
+                floors[i] = min(floors[i], own_scores[t])
+    return out, features[: out[-1]], scores[: out[-1]]

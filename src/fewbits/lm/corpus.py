@@ -34,19 +34,21 @@ def _cut(chunks: Iterable[str], size: int) -> Iterator[str]:
     yield text
 
 
+def stretches_of(texts: Texts, context: int, encoding: str) -> Iterator[str]:
+    for document in documents(texts, encoding):
+        for stretch in filter(str.strip, _cut(document, STRETCH_CHARACTERS * context)):
+            yield SURROGATES.sub("\ufffd", stretch)  # JSON can hold them; tokenizers cannot
+
+
 def shuffled_stretches(texts: Texts, context: int, tokens: int | None, encoding: str) -> list[str]:
     """Stretches in the order of their hashes: a shuffle in which copies are neighbours and file order is moot."""
     kept: list[tuple[int, str]] = []
     characters = 0
-    for document in documents(texts, encoding):
-        for stretch in _cut(document, STRETCH_CHARACTERS * context):
-            if not stretch.strip():
-                continue
-            stretch = SURROGATES.sub("\ufffd", stretch)  # JSON can hold them; tokenizers cannot
-            heapq.heappush(kept, (int.from_bytes(hashlib.sha256(stretch.encode()).digest()[:8]), stretch))
-            characters += len(stretch)
-            while tokens and characters - len(kept[0][1]) > LONGEST_MEAN_TOKEN * tokens:
-                characters -= len(heapq.heappop(kept)[1])
+    for stretch in stretches_of(texts, context, encoding):
+        heapq.heappush(kept, (int.from_bytes(hashlib.sha256(stretch.encode()).digest()[:8]), stretch))
+        characters += len(stretch)
+        while tokens and characters - len(kept[0][1]) > LONGEST_MEAN_TOKEN * tokens:
+            characters -= len(heapq.heappop(kept)[1])
     if not kept:
         raise InputError("the text is empty.")
     return [stretch for _, stretch in sorted(kept, reverse=True)]
@@ -65,14 +67,16 @@ class Corpus:
     joined: np.ndarray
     starts: np.ndarray
     n_train: int
+    held_out: frozenset[str] = frozenset()  # the stretches that the other tokens are from
 
     @classmethod
     def tokenise(cls, model: LanguageModel, stretches: list[str], context: int, tokens: int | None = None) -> "Corpus":
         sides: tuple[list, list] = [], []
-        counts = [0, 0]
+        counts, held_out = [0, 0], set()
         encoded = chain.from_iterable(model.tokenise(stretches[part]) for part in blocks(len(stretches), 64))
-        for _, copies in groupby(zip(stretches, encoded), key=lambda pair: pair[0]):
+        for stretch, copies in groupby(zip(stretches, encoded), key=lambda pair: pair[0]):
             side = int(counts[1] < HELD_OUT_SHARE * sum(counts))
+            held_out |= {stretch} if side else set()
             for text, (ids, spans) in copies:
                 if room := len(ids[: tokens - sum(counts)] if tokens else ids):
                     sides[side].append(
@@ -93,7 +97,13 @@ class Corpus:
         texts, all_ids, _ = zip(*chain(*sides))
         bounds = np.append(np.concatenate(starts), position)
         return cls(
-            "".join(texts), np.concatenate(all_ids), np.concatenate(ends), np.concatenate(joined), bounds, counts[0]
+            "".join(texts),
+            np.concatenate(all_ids),
+            np.concatenate(ends),
+            np.concatenate(joined),
+            bounds,
+            counts[0],
+            frozenset(held_out),
         )
 
     def batches(self, windows: np.ndarray, size: int, start_token: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -28,10 +28,10 @@ def _rounded(value: float) -> float:
 
 
 class Firings:
-    """Every token's code, in a temporary file, and each feature's examples as token numbers."""
+    """Every token's code, in a temporary file, and examples as token numbers. Features go by their place in `pages`."""
 
-    def __init__(self, dictionary: Dictionary, activations: Activations, verbose: bool) -> None:
-        n_features = len(dictionary.components_)
+    def __init__(self, dictionary: Dictionary, activations: Activations, pages: np.ndarray, verbose: bool) -> None:
+        n_features = len(pages)
         self.peaks, starts = np.zeros(n_features, np.float32), np.zeros(len(activations) + 1, np.int64)
         with (
             tempfile.TemporaryFile(dir=activations.folder) as indices,
@@ -39,7 +39,8 @@ class Firings:
             progress("Finding examples", verbose) as update,
         ):
             for part in blocks(len(activations), block_rows(activations)):
-                codes = dictionary.transform(activations[part])
+                codes = dictionary.transform(activations[part])[:, pages].maximum(0)
+                codes.eliminate_zeros()
                 starts[part.start + 1 : part.stop + 1] = starts[part.start] + codes.indptr[1:]
                 np.maximum.at(self.peaks, codes.indices, codes.data)
                 indices.write(codes.indices.astype(np.int32).tobytes())
@@ -100,14 +101,17 @@ def _largest(scores: torch.Tensor, names: Any, count: int, sign: int = 1) -> lis
     ]
 
 
-def describe_features(dictionary: Dictionary, activations: Activations, verbose: bool) -> Iterator[dict[str, Any]]:
+def describe_features(
+    dictionary: Dictionary, activations: Activations, pages: np.ndarray, verbose: bool
+) -> Iterator[dict[str, Any]]:
     model, corpus = activations.model, activations.corpus
-    firings = Firings(dictionary, activations, verbose)
-    atoms = torch.tensor(dictionary.components_, dtype=torch.float32)
+    firings = Firings(dictionary, activations, pages, verbose)
+    atoms = torch.tensor(dictionary.components_[pages], dtype=torch.float32)
     # Tokens that the text lacks are left out: a model's barely trained ones would head every list.
     seen = np.unique(corpus.ids).tolist()
     spelled = {token: text for token, text in zip(seen, model.spell(seen)) if "\ufffd" not in text}
     vocabulary, spellings = torch.tensor(list(spelled), dtype=torch.long), list(spelled.values())
+    numbers = pages.tolist()
     with progress("Writing the report", verbose) as update:
         for part in blocks(len(atoms), BLOCK_FEATURES):
             effects = model.unembed(atoms[part], activations.site).cpu()[:, vocabulary]
@@ -118,7 +122,7 @@ def describe_features(dictionary: Dictionary, activations: Activations, verbose:
                 range(part.start, part.stop),
                 _largest(effects, spellings, LOGIT_TOKENS),
                 _largest(effects, spellings, LOGIT_TOKENS, sign=-1),
-                _largest(cosines, range(len(atoms)), NEIGHBOURS),
+                _largest(cosines, numbers, NEIGHBOURS),
             ):
                 yield firings.describe(corpus, feature) | {
                     "promotes": promotes,

@@ -1,13 +1,14 @@
 """How well a dictionary stands in for the activations, on held-out text, beside two baselines."""
 
 from collections.abc import Callable
+from copy import copy
 from typing import Any
 
 import numpy as np
 import torch
 
 from fewbits.data.rows import block_rows, sample_rows
-from fewbits.dictionary.metrics import measure, pca_coder
+from fewbits.dictionary.metrics import Reconstruct, measure, pca_coder
 from fewbits.lm.harvest import Activations
 from fewbits.progress import progress
 from fewbits.sae.estimator import SparseAutoencoder
@@ -52,32 +53,49 @@ def cross_entropies(
     return {name: value / max(count, 1) for name, value in sums.items()}, count
 
 
-def evaluate(dictionary: SparseAutoencoder, activations: Activations, verbose: bool) -> dict[str, Any]:
-    train, held_out = activations.train, activations.held_out
-    with progress("Evaluating", verbose) as update:
+class Evaluation:
+    """Measures dictionaries on one harvest. What does not depend on the dictionary is computed once."""
+
+    def __init__(self, activations: Activations) -> None:
+        self.activations = activations
+        self._losses: dict[str, float] = {}
+
+    def _mean(self) -> np.ndarray:
+        train = self.activations.train
+        return sum(train[p].sum(axis=0, dtype=np.float64) for p in blocks(len(train), block_rows(train))) / len(train)  # type: ignore[return-value]
+
+    def _coders(self, dictionary: Any, k: int) -> dict[str, Reconstruct]:
+        train, coders = self.activations.train, {"dictionary": dictionary.reconstruct}
         sample = sample_rows(train, max(BASELINE_VALUES // train.shape[1], 8192), np.random.default_rng(0))
-        mean = sum(train[part].sum(axis=0, dtype=np.float64) for part in blocks(len(train), block_rows(train))) / len(
-            train
-        )
-        coders = {
-            "dictionary": dictionary.reconstruct,
-            "pca": pca_coder(sample, dictionary.k)[0],
-            "random": dictionary.untrained(sample).reconstruct,
+        if not isinstance(like := dictionary, SparseAutoencoder):
+            like = SparseAutoencoder(dictionary.n_components, min(k, dictionary.n_components))
+        elif dictionary.coder != "encoder":
+            coders["encoder"] = copy(dictionary).set_params(coder="encoder").reconstruct
+        like = copy(like).set_params(random_state=like.random_state or 0)
+        return coders | {"pca": pca_coder(sample, k)[0], "random": like.untrained(sample).reconstruct}
+
+    def of(self, dictionary: Any, verbose: bool) -> dict[str, Any]:
+        held_out, losses = self.activations.held_out, self._losses
+        with progress("Evaluating", verbose) as update:
+            figures: dict[str, Any] = {"dictionary": measure(dictionary.reconstruct, held_out)}
+            k = getattr(dictionary, "k", None) or max(1, round(figures["dictionary"]["l0"]))
+            coders = self._coders(dictionary, k)
+            figures |= {name: measure(coder, held_out) for name, coder in coders.items() if name not in figures}
+            replacements: dict[str, Any] = {name: lambda x, coder=coder: coder(x)[1] for name, coder in coders.items()}
+            if not losses:
+                mean = self._mean()
+                replacements |= {"clean": lambda x: x, "mean": lambda x: np.tile(mean, (len(x), 1))}
+            with serial_blas():
+                found, count = cross_entropies(self.activations, replacements, update)
+        losses |= found
+        at_stake = losses["mean"] - losses["clean"]
+        for name in coders:
+            figures[name]["delta_cross_entropy"] = rise = losses[name] - losses["clean"]
+            figures[name]["loss_recovered"] = 1 - rise / at_stake if at_stake > 0 else None
+        return figures.pop("dictionary") | {
+            "cross_entropy": losses["clean"],
+            "cross_entropy_mean_ablated": losses["mean"],
+            "held_out_tokens": len(held_out),
+            "spliced_tokens": count,
+            "baselines": figures,
         }
-        del sample
-        figures: dict[str, Any] = {name: measure(coder, held_out) for name, coder in coders.items()}
-        replacements: dict[str, Any] = {name: lambda x, coder=coder: coder(x)[1] for name, coder in coders.items()}
-        replacements |= {"clean": lambda x: x, "mean": lambda x: np.tile(mean, (len(x), 1))}
-        with serial_blas():
-            losses, count = cross_entropies(activations, replacements, update)
-    at_stake = losses["mean"] - losses["clean"]
-    for name in coders:
-        figures[name]["delta_cross_entropy"] = rise = losses[name] - losses["clean"]
-        figures[name]["loss_recovered"] = 1 - rise / at_stake if at_stake > 0 else None
-    return figures.pop("dictionary") | {
-        "cross_entropy": losses["clean"],
-        "cross_entropy_mean_ablated": losses["mean"],
-        "held_out_tokens": len(held_out),
-        "spliced_tokens": count,
-        "baselines": figures,
-    }

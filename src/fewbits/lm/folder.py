@@ -1,26 +1,19 @@
 """A run's folder. Work goes into a hidden subfolder, so that an earlier result stays whole until a new one is."""
 
-import json
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from fewbits.errors import InputError, first_line
-from fewbits.storage import Location, check_version, write_json
+from fewbits import ranks
+from fewbits.errors import InputError
+from fewbits.storage import Location, check_version, read_json, write_json
 
 MANIFEST, MODEL, METRICS = "run.json", "model.safetensors", "metrics.json"
 RESULTS = ("features", "index.html", METRICS, MODEL, MANIFEST)  # moved in this order: the manifest vouches for the rest
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(path.read_bytes()))
-    except (OSError, ValueError, TypeError) as error:
-        raise InputError(f"{path} is missing or damaged ({first_line(error)}).") from error
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
@@ -72,6 +65,12 @@ class RunFolder:
     @contextmanager
     def working(self, manifest: dict[str, Any]) -> Iterator[bool]:
         """Yields whether there are results still to write into `work`, and then moves them into place."""
+        with self._leading(manifest) if ranks.is_leader() else nullcontext(False) as unfinished:
+            yield ranks.first(unfinished)
+        ranks.first()
+
+    @contextmanager
+    def _leading(self, manifest: dict[str, Any]) -> Iterator[bool]:
         self.path.mkdir(parents=True, exist_ok=True)
         with self._locked():
             if self._plan.exists() and (plan := read_json(self._plan)) != manifest:

@@ -1,8 +1,9 @@
 """A model's activations on some text, kept on disk."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import asdict
-from itertools import pairwise
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any, get_args
 
@@ -11,6 +12,7 @@ import platformdirs
 import torch
 from filelock import FileLock
 
+from fewbits import ranks
 from fewbits.data.shards import ShardedRows
 from fewbits.data.text import Texts
 from fewbits.errors import InputError, check_choice, check_count
@@ -49,17 +51,19 @@ class Activations(ShardedRows):
         self.train = ShardedRows(self.paths[:split], lengths[:split], width)
         self.held_out = ShardedRows(self.paths[split:], lengths[split:], width)
 
+    def _missing(self) -> list[tuple[Path, int, Any]]:
+        shards = zip(self.paths, self.lengths, pairwise(self._first_windows))
+        return [shard for shard in shards if not _is_whole(shard[0], (shard[1], self.shape[1]))]
+
     def fill(self, verbose: bool) -> None:
         """Compute the shards that are not on disk yet."""
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # activations give the text away
-        with FileLock(self.folder / "lock"):
-            for leftover in self.folder.glob(f".*{PARTIAL}"):
+        with FileLock(self.folder / "lock") if ranks.is_leader() else nullcontext():
+            for leftover in self.folder.glob(f".*{PARTIAL}") if ranks.is_leader() else ():
                 leftover.unlink()
-            missing = [
-                (path, length, windows)
-                for path, length, windows in zip(self.paths, self.lengths, pairwise(self._first_windows))
-                if not _is_whole(path, (length, self.shape[1]))
-            ]
+            ranks.first()
+            missing = self._missing()
+            ranks.require_alike(lambda: digest([self.key, len(missing)]), "model, text or cached activations")
             wanted = sum(length for _, length, _ in missing)
             size = 4 * wanted * self.shape[1]
             require_space(self.folder, size, "the activations", "Ask for fewer --tokens, or put --cache elsewhere.")
@@ -67,22 +71,28 @@ class Activations(ShardedRows):
                 console.print(f"{len(self):,} tokens, {len(self) - wanted:,} of them already in {self.folder}")
             done = 0
             with progress("Harvesting", verbose and wanted > 0) as update:
-                for path, length, (first, last) in missing:
+                for path, length, (first, last) in missing[ranks.rank :: ranks.size]:
                     shard = np.empty((length, self.shape[1]), np.float32)
                     for rows, values in run_windows(self.model, self.site, self.corpus, np.arange(first, last)):
                         shard[rows - self.corpus.starts[first]] = values
                         done += len(rows)
-                        update(done / wanted)
+                        update(min(1, done * ranks.size / wanted))
                     with replacing(path) as temporary, temporary.open("wb") as file:
                         np.save(file, shard)
+            ranks.first()
+        if ranks.size > 1 and self._missing():
+            raise InputError(
+                f"this process cannot see what the others wrote to {self.folder}. Give --cache a shared folder."
+            )
 
 
 def run_windows(
-    model: LanguageModel, site: Site, corpus: Corpus, windows: np.ndarray
+    model: LanguageModel, site: Site, corpus: Corpus, windows: np.ndarray, shared: bool = False
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Token numbers and their activations, a batch at a time."""
+    """Token numbers and their activations, a batch at a time; if `shared`, only this rank's batches."""
     keep_freed_memory()
-    for ids, rows in corpus.batches(windows, BATCH_TOKENS, model.start_token):
+    batches = corpus.batches(windows, BATCH_TOKENS * (1 if model.device.type == "cpu" else 16), model.start_token)
+    for ids, rows in islice(batches, ranks.rank, None, ranks.size) if shared else batches:
         values = model.activations(torch.from_numpy(ids), site).cpu().numpy()[rows >= 0]
         if not np.isfinite(values).all():
             raise InputError(f"{model.name} gives NaN or infinity at layer {site.layer}. Check its weights and dtype.")

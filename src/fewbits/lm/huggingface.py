@@ -85,7 +85,7 @@ class HuggingFaceModel(View):
                 tokenizer = transformers.AutoTokenizer.from_pretrained(self.name, trust_remote_code=False)
         if not tokenizer.is_fast or len(tokenizer) <= len(tokenizer.all_special_ids):
             raise InputError(f"{name} has no usable tokenizer. Save one beside it, as tokenizer.json.")
-        self.tokenizer = tokenizer
+        self.tokenizer, self.device = tokenizer, self.network.device
         config = self.network.config.get_text_config()
         self.n_layers: int = config.num_hidden_layers
         self.max_context: int | None = getattr(config, "max_position_embeddings", None)
@@ -124,6 +124,13 @@ class HuggingFaceModel(View):
         lead = len(backend.decode(anchor))
         return [text[lead:] for text in backend.decode_batch([[*anchor, token] for token in ids], False)]
 
+    def text(self, ids: Sequence[int]) -> str:
+        return self.tokenizer.backend_tokenizer.decode(list(ids), False)
+
+    def unwritten(self) -> list[int]:
+        size = self.network.get_output_embeddings().weight.shape[0]
+        return [*self.tokenizer.all_special_ids, *range(len(self.tokenizer), size)]
+
     def _mlp_output(self, layer: int) -> nn.Module:
         found = [
             module
@@ -156,7 +163,7 @@ class HuggingFaceModel(View):
                 stack.enter_context(_OneDnnProducts())
             yield
 
-    def _forward(self, ids: torch.Tensor, site: Site, edit: Edit) -> Any:
+    def _forward(self, ids: torch.Tensor, site: Site, edit: Edit, cache: list | None = None) -> Any:
         def per_token(values: torch.Tensor) -> torch.Tensor:  # some MLPs see a flattened batch
             return edit(values.reshape(*ids.shape, -1)).reshape(values.shape)
 
@@ -164,12 +171,20 @@ class HuggingFaceModel(View):
             raise InputError(f"the tokenizer gives token {int(ids.max())}, which {self.name} does not have.")
         ids = ids.to(self.network.device)
         with self._editing(site, per_token):
-            return self.network(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False)
+            if cache is None:
+                return self.network(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False)
+            past, seen = cache or (None, 0)
+            mask = ids.new_ones(len(ids), seen + ids.shape[1])
+            found = self.network(input_ids=ids, attention_mask=mask, past_key_values=past, use_cache=True)
+        if getattr(found, "past_key_values", None) is None:
+            raise InputError(f"{self.name} keeps no keys and values, so fewbits cannot generate with it.")
+        cache[:] = found.past_key_values, mask.shape[1]
+        return found
 
-    def logits(self, ids: torch.Tensor, site: Site, edit: Edit) -> torch.Tensor:
+    def logits(self, ids: torch.Tensor, site: Site, edit: Edit, cache: list | None = None) -> torch.Tensor:
         if self.network.get_output_embeddings() is None:
             raise InputError("this model has no output head. Load it with AutoModelForCausalLM.")
-        return self._forward(ids, site, edit).logits.float()
+        return self._forward(ids, site, edit, cache).logits.float()
 
     @torch.no_grad()
     def _written(self, neurons: torch.Tensor, layer: int) -> torch.Tensor:

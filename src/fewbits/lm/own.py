@@ -9,10 +9,12 @@ import numpy as np
 import torch
 
 from fewbits.density.transformer import Transformer
+from fewbits.density.vocabulary import BYTES
 from fewbits.errors import InputError
 from fewbits.lm.protocol import Edit, Site
 from fewbits.lm.view import View
 from fewbits.storage import digest, load_arrays
+from fewbits.training.devices import torch_device
 
 
 class OwnModel(View):
@@ -29,6 +31,7 @@ class OwnModel(View):
         if not isinstance(model, Transformer) or not getattr(model, "vocabulary_", None):
             raise InputError("features are read from a Transformer that was fitted on text.")
         self.model, self.n_layers, self.max_context, self.start_token = model, model.depth, None, model.start_token
+        self.device = torch_device(model.device)
 
     def fingerprint(self) -> str:
         return digest([self.model.heads, self.model.context], self.model.weights_)
@@ -40,12 +43,18 @@ class OwnModel(View):
         pieces = self.model.vocabulary.pieces
         return [pieces[token] if token < len(pieces) else "<end>" for token in ids]
 
+    def text(self, ids: Sequence[int]) -> str:
+        return "".join(self.spell(ids))
+
+    def unwritten(self) -> list[int]:
+        return [*range(BYTES), *[self.start_token] * self.model.ends_]
+
     @torch.no_grad()
-    def logits(self, ids: torch.Tensor, site: Site, edit: Edit) -> torch.Tensor:
+    def logits(self, ids: torch.Tensor, site: Site, edit: Edit, cache: list | None = None) -> torch.Tensor:
         def visit(layer: int, name: Any, values: torch.Tensor) -> torch.Tensor:
             return edit(values).to(values) if Site(layer, name) == site else values
 
-        return self.model.network(ids.to(self.model.device), None, visit)
+        return self.model.network(ids.to(self.device), cache, visit)
 
     def _forward(self, ids: torch.Tensor, site: Site, edit: Edit) -> Any:
         return self.logits(ids, site, edit)

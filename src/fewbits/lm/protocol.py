@@ -10,6 +10,7 @@ import numpy as np
 
 if TYPE_CHECKING:
     from torch import Tensor
+    from torch import device as Device
 
 SiteName = Literal["residual", "mlp"]
 Edit = Callable[["Tensor"], "Tensor"]
@@ -30,6 +31,7 @@ class LanguageModel(Protocol):
     n_layers: int
     max_context: int | None
     start_token: int
+    device: Device
 
     def fingerprint(self) -> str:
         """Differs whenever the activations could."""
@@ -43,11 +45,19 @@ class LanguageModel(Protocol):
     def spell(self, ids: Sequence[int]) -> list[str]:
         """The text of each token on its own."""
 
+    def text(self, ids: Sequence[int]) -> str: ...
+
+    def unwritten(self) -> list[int]:
+        """The tokens that generated text must not hold: ends, and those that are not text."""
+
     def activations(self, ids: Tensor, site: Site) -> Tensor:
         """(windows, positions, width) in float32. Nothing after the site is run."""
 
-    def logits(self, ids: Tensor, site: Site, edit: Edit) -> Tensor:
-        """(windows, positions, vocabulary), with the site's activations replaced by edit(activations)."""
+    def logits(self, ids: Tensor, site: Site, edit: Edit, cache: list | None = None) -> Tensor:
+        """(windows, positions, vocabulary), with the site's activations replaced by edit(activations).
+
+        `cache`, at first an empty list, lets a call go on from the positions of the calls before it.
+        """
 
     def unembed(self, directions: Tensor, site: Site) -> Tensor:
         """(directions, vocabulary): each direction's direct effect on the logits, skipping later blocks."""

@@ -2,17 +2,20 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fewbits.errors import InputError, check_count
-from fewbits.lm.folder import METRICS, MODEL, read_json, read_manifest
+from fewbits.errors import InputError, check_amount, check_count
+from fewbits.estimator import load_model
+from fewbits.lm.folder import METRICS, MODEL, read_manifest
 from fewbits.lm.opening import language_model
 from fewbits.lm.protocol import LanguageModel, Site
 from fewbits.reports.features import read_feature
-from fewbits.sae.estimator import SparseAutoencoder
-from fewbits.storage import Location, load_arrays
+from fewbits.storage import Location, read_json
+
+if TYPE_CHECKING:
+    from fewbits.lm.steer import Steered
 
 
 @dataclass(frozen=True, repr=False)
@@ -56,7 +59,7 @@ class Run:
         self.report = self.folder / "index.html"
         self.settings = read_manifest(Path(folder))["settings"]
         self.metrics = read_json(self.folder / METRICS)
-        self.dictionary = SparseAutoencoder.restore(self.folder / MODEL, *load_arrays(self.folder / MODEL))
+        self.dictionary = load_model(self.folder / MODEL)
         self._model = model
 
     def __repr__(self) -> str:
@@ -65,14 +68,18 @@ class Run:
 
     def examples(self, feature: int, n: int | None = None) -> list[Example]:
         """The passages where the feature fires most strongly, strongest first. Up to 16 are kept."""
-        check_count("feature", feature, least=0)
         check_count("n", n, least=0, optional=True)
+        return [Example(**example) for example in self.page(feature)["strongest"][:n]]
+
+    def page(self, feature: int) -> dict[str, Any]:
+        """All that the report shows of a feature, such as its `count`, `peak`, `tokens` and what it `promotes`."""
+        check_count("feature", feature, least=0)
         if feature >= (total := len(self.dictionary.components_)):
             raise InputError(f"there is no feature {feature}: they are numbered 0 to {total - 1}.")
-        return [Example(**example) for example in read_feature(self.folder, feature)["strongest"][:n]]
+        return read_feature(self.folder, feature)
 
     def attach(self, model: Any, tokenizer: Any = None, device: str = "cpu") -> None:
-        """Use this language model for `active`: one that has moved, has no name, or was tuned since."""
+        """Use this language model for `active` and `steer`: one that has moved, has no name, or was tuned since."""
         self._model = language_model(model, tokenizer, device)
 
     @property
@@ -111,3 +118,42 @@ class Run:
             ActiveToken(piece, dict(sorted(features.items(), key=lambda item: -item[1])))
             for piece, features in zip(pieces, found)
         ]
+
+    def steer(
+        self,
+        prompt: str,
+        feature: int,
+        strength: float | None = None,
+        *,
+        remove: bool = False,
+        length: int = 40,
+        temperature: float = 1.0,
+        random_state: int | None = 0,
+    ) -> "Steered":
+        """Continue a prompt twice: as it is, and with a feature changed at every token.
+
+        Parameters
+        ----------
+        strength
+            How much to add, in multiples of the feature's largest activation. By default 1, or 0 with remove.
+        remove
+            Take away whatever the feature has at each token, before adding any.
+        length
+            Tokens to generate.
+        temperature
+            Below 1 sharpens each choice, and 0 takes the likeliest token.
+        random_state
+            The seed.
+        """
+        from fewbits.lm.steer import steer
+
+        peak, strength = self.page(feature)["peak"], float(not remove) if strength is None else strength
+        check_amount("the size of strength", abs(strength), zero=True)
+        check_count("length", length)
+        check_amount("temperature", temperature, zero=True)
+        if not isinstance(prompt, str):
+            raise InputError(f"prompt must be a string, not {type(prompt).__name__}.")
+        if strength and not peak:
+            raise InputError(f"feature {feature} never fires, so it has no size to steer by. Choose another.")
+        where = self.model, self._site(), self.dictionary
+        return steer(*where, prompt, feature, strength * peak, remove, length, temperature, random_state)

@@ -1,35 +1,48 @@
 """The primitives in Numba, a block to a thread."""
 
+from typing import Any
+
 import numpy as np
 
 from fewbits.kernels import quantised
 from fewbits.kernels.adam import update_features
-from fewbits.kernels.select import select
+from fewbits.kernels.select import merge, select
 from fewbits.kernels.sparse import add_decoded, by_column, sampled_product
 from fewbits.kernels.vectors import MASK_LANES
 from fewbits.sae.primitives import Codes
-from fewbits.threads import map_blocks
+from fewbits.threads import blocks, map_blocks
 
 SHORTLIST_ROWS = 48  # their scores stay in cache between the product and the selection
 BLOCK_ROWS = 256
 BLOCK_FEATURES = 256
-BLOCK_SCORES = 2**23
+SLAB_FEATURES = 16384  # a wider encoder is taken in parts, so that scores and weights stay in cache
 SLACK = 3  # standard deviations of the rounding error
 
 
 class CpuPrimitives:
+    xp: Any = np
+
     def __init__(self, spread: np.ndarray | None = None) -> None:
         self.spread = spread if quantised.SUPPORTED else None
-        self._packed: quantised.Packed | None = None
+        self._packed: dict[int, quantised.Packed] = {}
 
     def put(self, array: np.ndarray) -> np.ndarray:
         return array
 
     get = put
 
-    def candidates(self, x: np.ndarray, encoder: np.ndarray, bias: np.ndarray, limit: int | None) -> Codes:
+    def candidates(
+        self, x: np.ndarray, encoder: np.ndarray, bias: np.ndarray, limit: int | None = None, room: int | None = None
+    ) -> Codes:
+        floors, found = np.zeros(len(x), np.float32), None
+        size = -(-len(encoder) // -(-len(encoder) // SLAB_FEATURES))
+        for slab in blocks(len(encoder), size):
+            more = self._of_slab(x, encoder[slab], bias[slab], min(limit or size, size), floors)
+            found = more if found is None else Codes(*merge(*found, *more, slab.start, limit or len(encoder), floors))
+        return found  # type: ignore[return-value]
+
+    def _of_slab(self, x: np.ndarray, encoder: np.ndarray, bias: np.ndarray, most: int, floors: np.ndarray) -> Codes:
         n_features = len(encoder)
-        most = min(limit or n_features, n_features)
         padded = np.full(-(-n_features // MASK_LANES) * MASK_LANES, -np.inf, np.float32)
         padded[:n_features] = bias
 
@@ -38,19 +51,21 @@ class CpuPrimitives:
             scores[:, n_features:] = 0
             np.matmul(x[rows], encoder.T, out=scores[:, :n_features])
             scores += padded
-            return select(scores, most, np.zeros(len(scores), np.float32), x[rows], encoder, padded)
+            return select(scores, most, floors[rows], np.zeros(len(scores), np.float32), x[rows], encoder, padded)
 
         def shortlisted(rows: slice) -> tuple:
-            scores, noise = quantised.approximate_scores(x[rows], inverse_spread, self._packed, padded)
-            return select(scores, most, SLACK * noise, x[rows], encoder, padded)
+            scores, noise = quantised.approximate_scores(x[rows], inverse_spread, packed, padded)
+            return select(scores, most, floors[rows], SLACK * noise, x[rows], encoder, padded)
 
         if self.spread is None:
-            parts = map_blocks(exact, len(x), min(BLOCK_ROWS, max(8, BLOCK_SCORES // n_features)))
+            parts = map_blocks(exact, len(x), BLOCK_ROWS)
         else:
             inverse_spread = 1 / self.spread
-            self._packed = self._packed or quantised.empty_packed(len(padded), x.shape[1])
+            if n_features not in self._packed:
+                self._packed[n_features] = quantised.empty_packed(len(padded), x.shape[1])
+            packed = self._packed[n_features]
             map_blocks(
-                lambda part: quantised.pack(encoder, self.spread, self._packed, part.start, part.stop),
+                lambda part: quantised.pack(encoder, self.spread, packed, part.start, part.stop),
                 n_features,
                 BLOCK_FEATURES,
             )
@@ -98,3 +113,13 @@ class CpuPrimitives:
 
     def per_feature(self, codes: Codes, per_entry: np.ndarray, n_features: int) -> np.ndarray:
         return np.bincount(codes.indices, per_entry, n_features).astype(np.float32)
+
+    def kth_largest(self, values: np.ndarray, rank: int) -> np.ndarray:
+        return np.partition(values, -rank)[-rank] if rank <= len(values) else np.zeros((), np.float32)
+
+    def kept(self, codes: Codes, wanted: np.ndarray) -> Codes:
+        entries = np.flatnonzero(wanted)
+        return Codes(entries.searchsorted(codes.starts), codes.indices[entries], codes.values[entries])
+
+    def may_have_any(self, mask: np.ndarray) -> bool:
+        return bool(mask.any())

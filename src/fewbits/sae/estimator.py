@@ -1,5 +1,6 @@
 """The sparse autoencoder as a scikit-learn estimator."""
 
+from dataclasses import KW_ONLY
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -7,16 +8,20 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
-from fewbits.data.rows import Rows, block_rows, float_type, rows_digest, sample_rows
-from fewbits.dictionary.base import Dictionary
+from fewbits.data.rows import Rows, Stream, block_rows, checked_rows, float_type, rows_digest, sample_rows
+from fewbits.dictionary.base import OffsetDictionary
+from fewbits.dictionary.coders import Coder
+from fewbits.dictionary.codes import unit_rows
 from fewbits.errors import InputError, check_amount, check_choice, check_count
+from fewbits.estimator import options
 from fewbits.memory import require_memory
 from fewbits.sae.kinds import KINDS, TopK
 from fewbits.sae.primitives import primitives_for
-from fewbits.sae.trainer import CALIBRATION_ROWS, Trainer, first_state, random_weights
+from fewbits.sae.trainer import CALIBRATION_ROWS, Trainer, centre_and_scale, first_state, random_weights
 from fewbits.storage import Location
 from fewbits.threads import blocks, serial_blas
 from fewbits.training.loop import Budget, State, train
+from fewbits.training.options import ByGradient
 
 if TYPE_CHECKING:
     from fewbits.sae.module import AutoencoderModule
@@ -26,10 +31,12 @@ EPOCHS, LEAST_STEPS, ENOUGH_ROWS = 4, 600, 2000  # see _budget
 LARGEST_VALUE = 1e30
 
 
-class SparseAutoencoder(Dictionary):
+@options
+class SparseAutoencoder(ByGradient, OffsetDictionary):
     """A dictionary with a learned one-step coder.
 
     z = activate((x − mean_) @ encoder_.T + encoder_bias_) and x̂ = z @ components_ + decoder_bias_, on raw inputs.
+    Some kinds have a `threshold_` for each feature. One read from another tool has `lengths_`, which multiply z in x̂.
 
     Parameters
     ----------
@@ -38,9 +45,11 @@ class SparseAutoencoder(Dictionary):
     k
         The wanted mean number of active features in a row.
     kind
-        topk keeps the k largest. relu keeps all that are positive, under an L1 penalty.
+        topk, relu, batchtopk, jumprelu or matryoshka.
     alpha
-        For relu: a fixed penalty in ½‖x − x̂‖² + alpha·‖z‖₁. By default it is steered to reach k.
+        A fixed penalty in ½‖x − x̂‖² + alpha·‖z‖₁ for relu, or alpha·‖z‖₀ for jumprelu. By default it is steered to k.
+    coder
+        encoder, or omp to choose k of the learned atoms by pursuit, which is slower and closer.
     max_epochs
         Passes over the rows. By default four: more for few rows, and fewer for very many.
     max_seconds
@@ -49,40 +58,18 @@ class SparseAutoencoder(Dictionary):
         Rows in a step. By default up to 1,024.
     learning_rate
         Adam's peak rate. By default it is set from the dimension.
-    device
-        cpu, or any PyTorch device.
     random_state
         The seed.
-    verbose
-        Show progress on standard error.
     """
 
-    def __init__(
-        self,
-        n_components: int = 4096,
-        k: int = 32,
-        kind: str = "topk",
-        *,
-        alpha: float | None = None,
-        max_epochs: int | None = None,
-        max_seconds: float | None = None,
-        batch_size: int | None = None,
-        learning_rate: float | None = None,
-        device: str = "cpu",
-        random_state: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self.n_components = n_components
-        self.k = k
-        self.kind = kind
-        self.alpha = alpha
-        self.max_epochs = max_epochs
-        self.max_seconds = max_seconds
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-        self.device = device
-        self.random_state = random_state
-        self.verbose = verbose
+    n_components: int = 4096
+    k: int = 32
+    kind: str = "topk"
+    _: KW_ONLY
+    alpha: float | None = None
+    coder: str = "encoder"
+    random_state: int | None = None
+    threshold_ = None  # type: Any
 
     def check_options(self, dim: int | None = None) -> None:
         """Raise what `fit` would raise for these options, on rows of `dim` values."""
@@ -90,20 +77,21 @@ class SparseAutoencoder(Dictionary):
         check_count("k", self.k)
         check_choice("kind", self.kind, KINDS)
         check_amount("alpha", self.alpha, zero=True, optional=True)
-        check_count("max_epochs", self.max_epochs, optional=True)
-        check_amount("max_seconds", self.max_seconds, optional=True)
-        check_count("batch_size", self.batch_size, optional=True)
-        check_amount("learning_rate", self.learning_rate, optional=True)
+        check_choice("coder", self.coder, ("encoder", "omp"))
+        super().check_options()
         if self.k > self.n_components:
             raise InputError(
                 f"k is {self.k}, but there are only {self.n_components} features. Lower k or add features."
             )
         if self.alpha is not None and not KINDS[self.kind].has_penalty:
-            raise InputError(f"alpha has no meaning for {self.kind}, which has no penalty. Use the kind relu.")
+            raise InputError(f"alpha has no meaning for {self.kind}, which has no penalty. Use relu or jumprelu.")
         if dim is not None:
             require_memory(
                 4 * dim * (6 * self.n_components + 3 * dim), f"{self.n_components:,} features of {dim:,} values"
             )
+
+    def _identifying_options(self) -> dict[str, Any]:
+        return {name: value for name, value in super()._identifying_options().items() if name != "coder"}
 
     def _kind(self) -> TopK:
         return KINDS[self.kind](int(self.k), self.alpha)
@@ -117,14 +105,16 @@ class SparseAutoencoder(Dictionary):
             epochs = max(min(EPOCHS, enough), -(-LEAST_STEPS // -(-n_rows // batch_size)))
         return Budget(batch_size, epochs, self.max_seconds)
 
-    def _start(self, rows: Rows, seed: int, state: State | None = None, weights: State | None = None) -> Trainer:
+    def _start(
+        self, rows: Rows, seed: int, state: State | None = None, weights: State | None = None, shared: bool = False
+    ) -> Trainer:
         if state is not None:
-            return Trainer(self._kind(), state, self.device, self.learning_rate)
+            return Trainer(self._kind(), state, self._device(), self.learning_rate, shared)
         generator = np.random.default_rng(seed)
         sample = sample_rows(rows, min(max(3 * self.n_components, 8192), SEED_VALUES // rows.shape[1]), generator)
         if not 1 / LARGEST_VALUE < (float(np.abs(sample).max()) or 1) < LARGEST_VALUE:
             raise InputError("X's values are too large or too small for float32 weights. Rescale them first.")
-        trainer = self._start(rows, seed, first_state(sample, self.n_components, seed, weights))
+        trainer = self._start(rows, seed, first_state(sample, self.n_components, seed, weights), shared=shared)
         if weights is None:
             trainer.calibrate(sample_rows(sample, CALIBRATION_ROWS, generator))
         return trainer
@@ -132,22 +122,23 @@ class SparseAutoencoder(Dictionary):
     def fit(self, X: Any, y: None = None, checkpoint: Location | None = None) -> Self:
         """Learn from the rows of X. Training is saved to `checkpoint` as it goes, and resumes from it if it exists."""
         self.check_options()
-        rows = self._rows(X, reset=True)
+        stream = X if isinstance(X, Stream) else None
+        rows = self._rows(stream.sample if stream else X, reset=True)
         self.check_options(rows.shape[1])
         self.__dict__.pop("_trainer", None)
         trainer, self.history_ = train(
-            lambda seed, state: self._start(rows, seed, state),
-            rows,
-            self._budget(len(rows)),
+            lambda seed, state: self._start(rows, seed, state, shared=True),
+            stream or rows,
+            self._budget(len(stream or rows)),
             self._seed(),
             checkpoint,
-            self._run_identity(rows_digest(rows)) if checkpoint is not None else "",
+            lambda: self._run_identity(stream.key if stream else rows_digest(rows)),
             self.verbose,
         )
         if self.alpha is None:  # steering leaves the sparsity a little off
             trainer.calibrate_sparsity(sample_rows(rows, 4 * CALIBRATION_ROWS, np.random.default_rng(0)))
         self._publish(trainer)
-        self.trained_on_ = {"rows": len(rows), "columns": rows.shape[1]}
+        self.trained_on_ = {"rows": len(stream or rows), "columns": rows.shape[1]}
         return self
 
     def partial_fit(self, X: Any, y: None = None) -> Self:
@@ -158,7 +149,7 @@ class SparseAutoencoder(Dictionary):
         with serial_blas():
             if not hasattr(self, "_trainer"):
                 self.check_options(rows.shape[1])
-                self._trainer = self._start(rows, self._seed(), weights=self._weights() if fitted else None)
+                self._trainer = self._start(rows, self._seed(), weights=self._weights(rows) if fitted else None)
             figures = self._trainer.step(rows[:])
         if not fitted:
             self.history_, self.trained_on_ = [], {"rows": 0, "columns": rows.shape[1]}
@@ -171,7 +162,7 @@ class SparseAutoencoder(Dictionary):
         """A baseline of the same size, kind and sparsity: random atoms and a tied encoder, at the best overall gain."""
         with serial_blas():
             weights = random_weights(sample, self.n_components, self._seed())
-            baseline = clone(self).set_params(alpha=None)
+            baseline = clone(self).set_params(alpha=None, coder="encoder")
             trainer = baseline._start(sample, 0, weights=weights)
             trainer.calibrate(sample[:: max(1, len(sample) // CALIBRATION_ROWS)])
         baseline._publish(trainer)
@@ -179,45 +170,74 @@ class SparseAutoencoder(Dictionary):
 
     def _publish(self, trainer: Trainer) -> None:
         """Fold the centre and scale into the biases, so that the weights take raw rows."""
-        state = trainer.state(("encoder", "decoder", "encoder_bias", "decoder_bias", "centre", "scale", "alpha"))
+        names = "encoder", "decoder", "encoder_bias", "decoder_bias", "threshold", "centre", "scale", "alpha"
+        state, kind = trainer.state(names), trainer.kind
         if not np.isfinite(state["decoder_bias"]).all():
             raise InputError("training overflowed. Rescale the largest rows of X, or lower learning_rate.")
         self.scale_, self.mean_ = float(state["scale"]), state["centre"]
         self.encoder_, self.components_ = state["encoder"], state["decoder"]
         self.encoder_bias_ = state["encoder_bias"] * self.scale_
         self.decoder_bias_ = self.mean_ + state["decoder_bias"] * self.scale_
-        self.alpha_ = float(state["alpha"]) * self.scale_ if trainer.kind.has_penalty else None
+        self.alpha_ = float(state["alpha"]) * self.scale_**kind.penalty_power if kind.has_penalty else None
+        self.threshold_ = state["threshold"].clip(min=0) * self.scale_ if kind.has_threshold else None
+        self.lengths_ = None
 
-    def _weights(self) -> State:
+    def _weights(self, rows: Rows) -> State:
+        """The inverse of `_publish`. Weights from another tool take their scale from these rows."""
+        scale = self.scale_ or centre_and_scale(rows[:])[1]
+        lengths = np.ones(len(self.encoder_), np.float32) if self.lengths_ is None else self.lengths_
         return {
             "centre": self.mean_,
-            "scale": np.asarray(self.scale_),
-            "encoder": self.encoder_.copy(),
+            "scale": np.asarray(scale),
+            "encoder": self.encoder_ * lengths[:, None],
             "decoder": self.components_.copy(),
-            "encoder_bias": self.encoder_bias_ / self.scale_,
-            "decoder_bias": ((self.decoder_bias_ - self.mean_) / self.scale_).astype(np.float32),
-            "alpha": np.asarray((self.alpha_ or 0) / self.scale_),
+            "encoder_bias": self.encoder_bias_ * lengths / scale,
+            "decoder_bias": ((self.decoder_bias_ - self.mean_) / scale).astype(np.float32),
+            "alpha": np.asarray(self.alpha_ / scale ** self._kind().penalty_power if self.alpha_ else 1, np.float32),
+            **({} if self.threshold_ is None else {"threshold": self.threshold_ * lengths / scale}),
         }
 
+    @classmethod
+    def from_weights(
+        cls,
+        encoder: Any,
+        encoder_bias: Any,
+        decoder: Any,
+        decoder_bias: Any,
+        mean: Any = 0,
+        threshold: Any = None,
+        **options: Any,
+    ) -> Self:
+        """A fitted autoencoder with these weights. Encoder and decoder have a row for each feature."""
+        encoder, decoder = (
+            np.array(checked_rows(own, "the weights"), np.float32, order="C") for own in (encoder, decoder)
+        )
+        self = cls(len(encoder), min(cls.k, len(encoder))).set_params(**options)
+        self.encoder_, self.encoder_bias_ = encoder, np.array(encoder_bias, np.float32)
+        self.components_, self.lengths_ = unit_rows(decoder), np.linalg.norm(decoder, axis=1)
+        self.decoder_bias_, self.mean_ = np.array(decoder_bias, float), np.zeros(encoder.shape[1]) + mean
+        self.threshold_ = None if threshold is None else np.array(threshold, np.float32).clip(min=0)
+        self.n_features_in_, self.scale_, self.alpha_ = encoder.shape[1], 0.0, None
+        self.history_, self.trained_on_ = [], {"rows": 0, "columns": encoder.shape[1]}
+        self._check_restored()
+        return self
+
     def _code(self, rows: Rows) -> sparse.csr_array:
-        ops, kind, dtype = primitives_for(self.device), self._kind(), float_type(rows)
-        encoder, bias = ops.put(self.encoder_), ops.put(self.encoder_bias_)
+        if self.coder == "omp":
+            return self._pursued(rows, Coder("omp", int(self.k), positive=True))
+        ops, kind, dtype = primitives_for(self._device()), self._kind(), float_type(rows)
+        own = {"encoder": self.encoder_, "encoder_bias": self.encoder_bias_, "threshold": self.threshold_}
+        held = {name: ops.put(array) for name, array in own.items() if array is not None}
         parts = []
         for part in blocks(len(rows), min(block_rows(rows), 4096)):
             x = np.ascontiguousarray(rows[part] - self.mean_.astype(dtype), np.float32)
-            starts, indices, values = map(ops.get, kind.encode(ops, ops.put(x), encoder, bias))
+            starts, indices, values = map(ops.get, kind.encode(ops, ops.put(x), held))
             index_arrays = indices.astype(np.int32, copy=False), starts.astype(np.int32)
-            parts.append(sparse.csr_array((values, *index_arrays), (len(x), len(bias)), dtype))
+            parts.append(sparse.csr_array((values, *index_arrays), (len(x), len(self.encoder_)), dtype))
         codes = sparse.vstack(parts, "csr") if len(parts) > 1 else parts[0]
         codes.eliminate_zeros()
         codes.sort_indices()
         return codes
-
-    def inverse_transform(self, X: Any) -> np.ndarray:
-        """The rows that the codes X describe."""
-        rows = super().inverse_transform(X)
-        rows += self.decoder_bias_.astype(rows.dtype)
-        return rows
 
     @property
     def n_parameters_(self) -> int:
@@ -230,8 +250,10 @@ class SparseAutoencoder(Dictionary):
         from fewbits.sae.module import AutoencoderModule
 
         check_is_fitted(self)
-        weights = self.mean_, self.encoder_, self.encoder_bias_, self.components_, self.decoder_bias_
-        return AutoencoderModule(self._kind(), *weights)
+        if self.coder != "encoder":
+            raise InputError("omp is not differentiable. Call set_params(coder='encoder') first.")
+        weights = self.encoder_, self.encoder_bias_, self.scaled_atoms(), self.decoder_bias_
+        return AutoencoderModule(self._kind(), self.mean_, self.threshold_, *weights)
 
     def _check_restored(self) -> None:
         self.check_options()
@@ -239,3 +261,7 @@ class SparseAutoencoder(Dictionary):
         n_features, dim = len(self.components_), self.n_features_in_
         self._require_shapes(encoder_=(n_features, dim), components_=(n_features, dim), encoder_bias_=(n_features,))
         self._require_shapes(mean_=(dim,), decoder_bias_=(dim,))
+        if self._kind().has_threshold:
+            self._require_shapes(threshold_=(n_features,))
+        if self.lengths_ is not None:
+            self._require_shapes(lengths_=(n_features,))

@@ -16,12 +16,21 @@ class Codes(NamedTuple):
 
 
 class Primitives(Protocol):
+    """Where dropping an entry would make the host wait for a device, the entry stays, as a zero."""
+
+    xp: Any  # the arrays' own module
+
     def put(self, array: np.ndarray) -> Array: ...
 
     def get(self, array: Array) -> np.ndarray: ...
 
-    def candidates(self, x: Array, encoder: Array, bias: Array, limit: int | None) -> Codes:
-        """Each row's positive entries of x @ encoder.T + bias, at most the `limit` largest."""
+    def candidates(
+        self, x: Array, encoder: Array, bias: Array, limit: int | None = None, room: int | None = None
+    ) -> Codes:
+        """Each row's positive entries of x @ encoder.T + bias: the `limit` largest, or else all, by feature.
+
+        With `room`, only that many of the batch's largest need be there.
+        """
 
     def decode(self, codes: Codes, decoder: Array, out: Array) -> None:
         """out += codes @ decoder."""
@@ -48,13 +57,20 @@ class Primitives(Protocol):
     def per_feature(self, codes: Codes, per_entry: Array, n_features: int) -> Array:
         """The sum over each feature's entries."""
 
+    def kth_largest(self, values: Array, rank: int) -> Array:
+        """Or 0, if there are fewer."""
+
+    def kept(self, codes: Codes, wanted: Array) -> Codes: ...
+
+    def may_have_any(self, mask: Array) -> bool: ...
+
 
 def primitives_for(device: str, spread: np.ndarray | None = None) -> Primitives:
-    """`spread`, the size of each input column, lets the CPU shortlist candidates in 8 bits."""
+    """`spread`, the size of each input column, lets candidates be shortlisted in 8 or 16 bits."""
     if device == "cpu":
         from fewbits.sae.cpu import CpuPrimitives
 
         return CpuPrimitives(spread)
     from fewbits.sae.device import TorchPrimitives
 
-    return TorchPrimitives(device)
+    return TorchPrimitives(device, exact=spread is None)

@@ -1,18 +1,20 @@
 """One optimiser step of any kind of autoencoder, on any device.
 
-The loss is the sum over rows of w·(½‖x − x̂‖² + alpha·‖z‖₁), on centred and scaled rows. w is 1 unless a row is huge.
+The loss is the sum over rows of w·(½‖x − x̂‖² + penalty), on centred and scaled rows. w is 1 unless a row is huge.
 """
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from fewbits import ranks
 from fewbits.dictionary.codes import unit_rows
 from fewbits.dictionary.metrics import ordinary_rows
 from fewbits.kernels.adam import BETA1, BETA2, EPSILON
 from fewbits.sae import seeding
 from fewbits.sae.kinds import TopK
-from fewbits.sae.primitives import Array, Codes, primitives_for
+from fewbits.sae.primitives import Array, Primitives, primitives_for
+from fewbits.sae.shared import SharedPrimitives
 from fewbits.training.loop import State
 
 RATE = 0.15  # over the square root of the dimension, which is the size of a unit atom's entries
@@ -26,8 +28,9 @@ REVIVAL_STEPS = 4
 HUGE_ROW = 4  # times the usual length; longer rows weigh as if they were this long
 CALIBRATION_ROWS = 2048
 ON_DEVICE = (
-    *("encoder", "decoder", "moments", "steps", "silence"),
+    *("encoder", "decoder", "moments", "steps", "silence", "precision", "alpha", "excess"),
     *("encoder_bias", "encoder_bias_moments", "decoder_bias", "decoder_bias_moments"),
+    *("threshold", "threshold_moments"),
 )
 
 
@@ -70,8 +73,8 @@ def first_state(sample: np.ndarray, n_features: int, seed: int, weights: State |
         "silence": np.zeros(n_features, np.float32),
         "step": np.asarray(0),
         "seed": np.asarray(seed),
-        "alpha": np.asarray(1.0),
-        "excess": np.asarray(0.0),
+        "alpha": np.asarray(1, np.float32),
+        "excess": np.asarray(0, np.float32),
         **weights,
     }
 
@@ -94,19 +97,26 @@ def _adam(weight: Array, gradient: Array, moments: Array, rate: Any, moving: Any
 
 
 class Trainer:
-    def __init__(self, kind: TopK, state: State, device: str, learning_rate: float | None = None) -> None:
+    def __init__(
+        self, kind: TopK, state: State, device: str, learning_rate: float | None = None, shared: bool = False
+    ) -> None:
         self.kind = kind
         self.n_features, self.dim = state["encoder"].shape
         worth_a_shortlist = self.dim >= 64 and self.n_features >= max(512, 16 * kind.k)
         self.ops = primitives_for(device, state["spread"] if worth_a_shortlist else None)
-        self.held: dict[str, Any] = {k: self.ops.put(v) if k in ON_DEVICE else v for k, v in state.items()}
+        if shared and ranks.size > 1:
+            self.ops = cast(Primitives, SharedPrimitives(self.ops))
+        if kind.has_threshold:
+            zeros = np.zeros((3, self.n_features), np.float32)
+            state = {"threshold": zeros[0], "threshold_moments": zeros[1:]} | state
         if kind.alpha is not None:
-            self.held["alpha"] = np.asarray(kind.alpha / state["scale"])
+            state = state | {"alpha": np.asarray(kind.alpha / state["scale"] ** kind.penalty_power, np.float32)}
+        self.held: dict[str, Any] = {k: self.ops.put(v) if k in ON_DEVICE else v for k, v in state.items()}
         self.rate = learning_rate or RATE / max(self.dim, 64) ** 0.5
 
     def state(self, names: tuple[str, ...] | None = None) -> State:
-        chosen = {name: self.held[name] for name in names or self.held}
-        return {k: self.ops.get(v) if k in ON_DEVICE else np.asarray(v) for k, v in chosen.items()}
+        chosen = {name: self.held[name] for name in names or self.held if name in self.held}
+        return {k: np.asarray(self.ops.get(v) if k in ON_DEVICE else v) for k, v in chosen.items()}
 
     def normalised(self, batch: np.ndarray) -> Array:
         precision = np.result_type(batch.dtype, np.float32)
@@ -114,24 +124,20 @@ class Trainer:
         x *= 1 / float(self.held["scale"])
         return self.ops.put(x.astype(np.float32, copy=False))
 
-    def _encode(self, x: Array) -> Codes:
-        return self.kind.encode(self.ops, x, self.held["encoder"], self.held["encoder_bias"])
-
     def calibrate_sparsity(self, sample: np.ndarray) -> None:
-        bias = self.held["encoder_bias"]
-        bias += self.kind.bias_shift(self.ops, self.normalised(sample), self.held["encoder"], bias)
+        self.kind.calibrate(self.ops, self.normalised(sample), self.held)
 
     def calibrate(self, sample: np.ndarray) -> None:
         """Set a new encoder's sparsity, and its gain by least squares: overlapping atoms would overshoot many times."""
         self.calibrate_sparsity(sample)
         x = self.normalised(sample)
         rebuilt = x * 0
-        self.ops.decode(self._encode(x), self.held["decoder"], rebuilt)
+        self.ops.decode(self.kind.encode(self.ops, x, self.held), self.held["decoder"], rebuilt)
         weights = self._row_weights(_squares(x))[:, None]
         gain = float((weights * rebuilt * x).sum()) / (float((weights * rebuilt * rebuilt).sum()) + 1e-30)
         if gain > 0:
-            self.held["encoder"] *= gain
-            self.held["encoder_bias"] *= gain
+            for name in self.held.keys() & {"encoder", "encoder_bias", "threshold"}:
+                self.held[name] *= gain
 
     def _row_weights(self, squares: Array) -> Array:
         return 1 / (squares / (HUGE_ROW**2 * self.dim)).clip(min=1)
@@ -144,34 +150,35 @@ class Trainer:
         x = self.normalised(batch)
         squares = _squares(x)
         weights = self._row_weights(squares)
-        codes = self._encode(x)
-        error = held["decoder_bias"] - x
-        ops.decode(codes, held["decoder"], error)
-        losses = _squares(error) * weights
-        error *= weights[:, None]
-        gradient = ops.value_gradient(codes, held["decoder"], error)
-        gradient += self.kind.penalty_gradient(ops, codes, weights, held)
+        codes, scores = self.kind.training_codes(ops, x, held)
+        codes, errors, error = self.kind.errors(ops, codes, x, held)
+        losses, copies = _squares(error) * weights, len(errors) // len(x)
+        errors *= _repeated(weights, copies)[:, None]
+        pull = ops.value_gradient(codes, held["decoder"], errors)
+        gradients = self.kind.gradients(codes, scores, pull, ops.per_entry(codes, _repeated(weights, copies)), held)
 
         counts = ops.per_feature(codes, codes.values > 0, self.n_features)
-        fired = counts.clip(max=1)
-        held["steps"] += fired
-        held["silence"] = (held["silence"] + len(x)) * (1 - fired)
+        moving = (counts if scores is codes.values else ops.per_feature(codes, scores > 0, self.n_features)).clip(max=1)
+        held["steps"] += moving
+        held["silence"] = (held["silence"] + len(x)) * (counts == 0)
         rate = self.rate * _schedule(step, done)
-        rates = rate * _corrected(held["steps"].clip(min=1)) * fired
-        ops.update(codes, gradient, x, error, held["encoder"], held["decoder"], held["moments"], rates)
-        to_bias = ops.per_feature(codes, gradient, self.n_features)
-        _adam(held["encoder_bias"], to_bias, held["encoder_bias_moments"], rates * self.kind.bias_rate, fired)
-        _adam(held["decoder_bias"], error.sum(0), held["decoder_bias_moments"], rate * _corrected(step))
+        rates = rate * _corrected(held["steps"].clip(min=1)) * moving
+        weighed = held["encoder"], held["decoder"], held["moments"], rates
+        ops.update(codes, gradients["encoder_bias"], _repeated(x, copies), errors, *weighed)
+        for name, per_entry in gradients.items():
+            gradient = ops.per_feature(codes, per_entry, self.n_features)
+            _adam(held[name], gradient, held[f"{name}_moments"], rates * self.kind.bias_rate, moving)
+        _adam(held["decoder_bias"], errors[::copies].sum(0), held["decoder_bias_moments"], rate * _corrected(step))
         l0 = counts.sum() / len(x)
-        self.kind.steer(l0, held)
+        self.kind.steer(ops, l0, held)
 
         wait = self.n_features / self.kind.k
         window = wait * np.interp(done or 0, *DEAD_AFTER)
         if done:  # a short run cannot wait long
             window = np.clip(step * len(x) / done / 8, 20 * wait, window)
         dead = held["silence"] > float(window)
-        if step % REVIVAL_STEPS == 0 and (done or 0) < LAST_REVIVAL:
-            self.revive(np.flatnonzero(ops.get(dead)), error, losses)
+        if step % REVIVAL_STEPS == 0 and (done or 0) < LAST_REVIVAL and ops.may_have_any(dead):
+            self.revive(dead, error, losses)
         return {
             "fvu": losses.sum() / ((squares * weights).sum() + 1e-30),
             "l0": l0,
@@ -181,29 +188,39 @@ class Trainer:
     def review(self) -> tuple[dict[str, float], bool]:
         return {}, False
 
-    def revive(self, dead: np.ndarray, error: Array, losses: Array) -> None:
-        """Point dead features at what badly rebuilt rows lack."""
-        held, ops = self.held, self.ops
-        if not len(dead):
-            return
-        losses = ops.get(losses).astype(np.float64)
+    def revive(self, dead: Array, error: Array, losses: Array) -> None:
+        """Point dead features at what badly rebuilt rows lack. Shapes are fixed, so the host never waits."""
+        held, ops, xp = self.held, self.ops, self.ops.xp
         generator = np.random.default_rng([int(held["seed"]), int(held["step"])])
-        drawn = np.argsort(generator.exponential(size=len(losses)) / (losses + 1e-30))  # in proportion to the loss
-        rows = drawn[: min(len(dead), -(-len(losses) // 4))]
-        rows = rows[losses[rows] > 1e-6 * self.dim]
-        if not len(rows):
-            return
-        chosen, dead = ops.put(rows), ops.put(generator.permutation(dead)[: len(rows)])
-        atoms = unit_rows(-ops.get(error[chosen]))
-        readers = unit_rows(seeding.duals(atoms, held["precision"]))
-        live = ops.put(generator.integers(self.n_features, size=256))
-        usual = float(np.median(np.linalg.norm(ops.get(held["encoder"][live]), axis=1)))
-        held["decoder"][dead] = ops.put(atoms)
-        held["encoder"][dead] = ops.put(readers * np.float32(usual))
-        held["encoder_bias"][dead] = float(np.median(ops.get(held["encoder_bias"])))
-        for name in "moments", "steps", "silence":
-            held[name][dead] = 0
-        held["encoder_bias_moments"][:, dead] = 0
+        most = min(self.n_features, -(-len(losses) // 4))
+        draws = ops.put(generator.exponential(size=len(losses)).astype(np.float32))
+        rows = xp.argsort(draws / (losses + 1e-30))[:most]  # in proportion to the loss
+        features = xp.argsort(ops.put(generator.random(self.n_features, np.float32)) + ~dead)[:most]
+        wanted = dead[features] & (losses[rows] > 1e-6 * self.dim)
+        atoms = _unit(-error[rows])
+        others = ops.put(generator.integers(self.n_features, size=255))
+        fresh = {
+            "decoder": atoms,
+            "encoder": _unit(atoms @ held["precision"])
+            * ops.kth_largest(_squares(held["encoder"][others]), 128) ** 0.5,
+            **{name: ops.kth_largest(held[name][others], 128) for name in held.keys() & {"encoder_bias", "threshold"}},
+            **dict.fromkeys(("moments", "steps", "silence"), 0),
+        }
+        for name, values in fresh.items():
+            before = held[name][features]
+            held[name][features] = xp.where(wanted.reshape(-1, *[1] * (before.ndim - 1)), values, before)
+        for name in held.keys() & {"encoder_bias_moments", "threshold_moments"}:
+            held[name][:, features] *= ~wanted
+
+
+def _unit(rows: Array) -> Array:
+    return rows / (_squares(rows)[:, None] ** 0.5).clip(min=1e-30)
+
+
+def _repeated(rows: Array, copies: int) -> Array:
+    if copies == 1:
+        return rows
+    return rows.repeat(copies, 0) if isinstance(rows, np.ndarray) else rows.repeat_interleave(copies, 0)
 
 
 def _squares(rows: Array) -> Array:

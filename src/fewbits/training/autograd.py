@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from fewbits import ranks
 from fewbits.kernels.layers import BETA1, BETA2, Update
-from fewbits.training.devices import torch_device
+from fewbits.training.devices import to_device, torch_device
 from fewbits.training.loop import State
 
 
@@ -18,26 +19,31 @@ class DeviceWeights:
         self.generator = torch.Generator(self.device)
 
     def _like(self, array: np.ndarray) -> torch.Tensor:
-        return torch.tensor(array, device=self.device)
+        return to_device(array, self.device)
 
     def copy_to(self, states: State) -> None:
         for name, state in self.states.items():
             states[name][:, :, : state.shape[2]] = state.cpu().numpy()
 
     def learn(self, values: np.ndarray, dropout: float, seed: int, updates: dict[str, Update]) -> torch.Tensor:
+        own, share = ranks.some_of(len(values))
+
         def drop(units: torch.Tensor) -> torch.Tensor:
-            kept = torch.rand((len(units), units.shape[-1]), generator=self.generator, device=self.device) >= dropout
+            kept = (
+                torch.rand((len(values), units.shape[-1]), generator=self.generator, device=self.device)[own] >= dropout
+            )
             return units * (kept if units.ndim == 2 else kept[:, None]) / (1 - dropout)
 
         self.generator.manual_seed(seed)
         weights = {name: state[0].detach().requires_grad_() for name, state in self.states.items()}
         with torch.enable_grad():
-            loss = self.network.loss(weights, values, drop, seed, self._like)
-        for name, gradient in zip(weights, torch.autograd.grad(loss, list(weights.values()))):
+            loss = self.network.loss(weights, values, own, drop, seed, self._like) * share
+        loss, *gradients = ranks.summed(loss.detach(), *torch.autograd.grad(loss, list(weights.values())))
+        for name, gradient in zip(weights, gradients):
             (weight, average, mean, square), update = self.states[name], updates[name]
             mean.lerp_(gradient, 1 - BETA1)
             square.lerp_(gradient.square(), 1 - BETA2)
             weight.addcdiv_(mean, square.sqrt() + update.epsilon, value=-update.rate)
             weight.sub_(weight.clamp(-update.shrink, update.shrink)).mul_(self.masks[name])
             average.lerp_(weight, update.averaging)
-        return loss.detach()
+        return loss

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fewbits import ranks
 from fewbits.kernels.layers import BETA1, BETA2, Update
 from fewbits.training.loop import State
 from fewbits.training.stopping import Schedule
@@ -56,7 +57,7 @@ class AveragedAdam:
             for name, held in self.states.items():
                 held[:], self.best[name] = state[name], state[f"best {name}"]
         self.on_device = None
-        if device != "cpu":
+        if device != "cpu" or ranks.size > 1:  # the kernels never hold a gradient to exchange
             from fewbits.training.autograd import DeviceWeights
 
             self.on_device = DeviceWeights(network, self.states, device)

@@ -1,14 +1,37 @@
 """PyTorch devices by name."""
 
+import os
+
+import numpy as np
 import torch
 
 from fewbits.errors import InputError, first_line
 
 
 def torch_device(name: str) -> torch.device:
+    """Under torchrun, plain `cuda` is this process's own GPU."""
     try:
-        device = torch.device(name)
+        device = torch.device(resolved_device(name))
+        if device.type == "cuda" and device.index is None:
+            device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", torch.cuda.current_device())))
         torch.zeros(1, device=device).cpu()
     except (RuntimeError, AssertionError, ImportError, TypeError) as error:
         raise InputError(f"device {name!r} cannot be used here ({first_line(error)[:200]}). Try cpu.") from error
     return device
+
+
+def resolved_device(name: str) -> str:
+    """`auto` is the accelerator that PyTorch finds, or else the CPU."""
+    return str(torch.accelerator.current_accelerator(check_available=True) or "cpu") if name == "auto" else name
+
+
+def fast_float(device: torch.device) -> torch.dtype:
+    """The type for large products in training. Weights and sums stay in float32."""
+    has_bfloat16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.bfloat16 if has_bfloat16 else torch.float32
+
+
+def to_device(array: np.ndarray, device: torch.device) -> torch.Tensor:
+    """A copy. From pinned memory it is queued, and the host does not wait for the device."""
+    tensor = torch.tensor(array)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)

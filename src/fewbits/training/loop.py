@@ -8,10 +8,11 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
-from fewbits.data.rows import Rows
+from fewbits import ranks
+from fewbits.data.rows import Rows, Stream
 from fewbits.errors import InputError
 from fewbits.progress import progress
-from fewbits.storage import Location, load_arrays, save_arrays
+from fewbits.storage import Location, digest, load_arrays, save_arrays
 from fewbits.threads import serial_blas, stop_if_abandoned
 
 CHECKPOINT_SECONDS = 10.0
@@ -53,17 +54,20 @@ class Position:
     history: list[dict[str, float]] = field(default_factory=list)
 
 
-def shuffled_rows(n_rows: int, seed: int, epoch: int) -> Callable[[int, int], np.ndarray]:
-    """A function giving batch i of n. Huge inputs are shuffled in short runs of rows, which disks read faster."""
+def shuffled_rows(rows: Rows | Stream, seed: int, epoch: int) -> Callable[[int, int], np.ndarray]:
+    """A function giving rows start to stop of a shuffle. Huge inputs go in short runs, which disks read faster."""
+    if isinstance(rows, Stream):
+        return rows.shuffled(seed, epoch)
+    n_rows = len(rows)
     run = -(-n_rows // LONGEST_SHUFFLE)
     order = np.random.default_rng([seed, epoch]).permutation(-(-n_rows // run))
     short = int(np.argmax(order))  # the place of the last run, which may lack rows
 
-    def batch(number: int, n_batches: int) -> np.ndarray:
-        places = np.arange(number * n_rows // n_batches, (number + 1) * n_rows // n_batches)
+    def batch(start: int, stop: int) -> np.ndarray:
+        places = np.arange(start, stop)
         lacking = len(order) * run - n_rows
         places += lacking * (places >= (short + 1) * run - lacking)
-        return np.sort(order[places // run] * run + places % run)
+        return rows[np.sort(order[places // run] * run + places % run)]
 
     return batch
 
@@ -71,26 +75,28 @@ def shuffled_rows(n_rows: int, seed: int, epoch: int) -> Callable[[int, int], np
 def resumed_seed(checkpoint: Location | None, seed: int) -> int:
     """The seed of the run that `checkpoint` holds, if there is one."""
     if checkpoint is None or not Path(checkpoint).exists():
-        return seed
+        return ranks.first(seed)
     return load_arrays(checkpoint)[0].get("position", {}).get("seed", seed)
 
 
 def train(
     start: Callable[[int, State | None], L],
-    rows: Rows,
+    rows: Rows | Stream,
     budget: Budget,
     seed: int,
     checkpoint: Location | None = None,
-    identity: str = "",
+    identity: Callable[[], str] = str,
     verbose: bool = False,
 ) -> tuple[L, list[dict[str, float]]]:
-    """Train start(seed, saved state), resuming from `checkpoint` if it exists. `identity` names data and options."""
-    position, state = Position(seed), None
+    """Train start(seed, saved state), resuming from `checkpoint` if it exists. identity() names data and options."""
+    position, state = Position(ranks.first(seed)), None
+    name = identity() if checkpoint is not None or ranks.size > 1 else ""
     if checkpoint is not None and Path(checkpoint).exists():
         facts, state = load_arrays(checkpoint)
-        if facts.get("identity") != identity:
+        if facts.get("identity") != name:
             raise InputError(f"{checkpoint} is from training with other data or options. Delete it to start afresh.")
         position = Position(**facts["position"])
+    ranks.require_alike(lambda: digest([name, position.seed, position.step]), "data, options or checkpoint")
     began = time.monotonic() - position.seconds
     n_batches = -(-len(rows) // budget.batch_size)
 
@@ -99,17 +105,20 @@ def train(
         return max(position.stopped, by_steps, position.seconds / budget.seconds if budget.seconds else 0)
 
     with serial_blas(), progress("Training", verbose, done()) as update:
-        learner = start(position.seed, state)
+        learner, state = start(position.seed, state), None
         next_save = time.monotonic() + CHECKPOINT_SECONDS
         batch, note = None, ""
         while done() < 1:
             epoch, number = divmod(position.step, n_batches)
             if batch is None or number == 0:
-                batch = shuffled_rows(len(rows), position.seed, epoch)
-            for name, value in learner.step(rows[batch(number, n_batches)], done()).items():
-                position.sums[name] = position.sums.get(name, 0) + value
+                batch = shuffled_rows(rows, position.seed, epoch)
+            bounds = number * len(rows) // n_batches, (number + 1) * len(rows) // n_batches
+            for figure, value in learner.step(batch(*bounds), done()).items():
+                position.sums[figure] = position.sums.get(figure, 0) + value
             position.step += 1
             position.seconds = time.monotonic() - began
+            if budget.seconds:  # every rank must stop at the same step
+                position.seconds = ranks.first(position.seconds)
             if number + 1 == n_batches or done() >= 1:
                 means = {name: float(total) / (number + 1) for name, total in position.sums.items()}
                 figures, position.stopped = learner.review()
@@ -118,8 +127,8 @@ def train(
                 note = ", ".join([f"epoch {epoch + 1}", *(f"{name} {value:.5g}" for name, value in figures.items())])
             update(min(done(), 1), note)
             stop_if_abandoned()
-            if checkpoint is not None and (now := time.monotonic()) >= next_save:
+            if checkpoint is not None and ranks.is_leader() and (now := time.monotonic()) >= next_save:
                 position.sums = {name: float(total) for name, total in position.sums.items()}
-                save_arrays(checkpoint, {"identity": identity, "position": asdict(position)}, learner.state())
+                save_arrays(checkpoint, {"identity": name, "position": asdict(position)}, learner.state())
                 next_save = time.monotonic() + max(CHECKPOINT_SECONDS, (time.monotonic() - now) / CHECKPOINT_SHARE)
     return learner, position.history

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fewbits import ranks
 from fewbits.training.loop import State
 from fewbits.training.stopping import Schedule
 
@@ -76,17 +77,18 @@ class Muon:
 
     def step(self, batch: np.ndarray, done: float) -> dict[str, Any]:
         rate, seed = self.rate * self.schedule.advance(done), self.schedule.seed(self.seed)
-        torch.manual_seed(seed)
+        torch.manual_seed(seed + ranks.rank)
         self.network.train()
         with torch.enable_grad():
             loss = self.loss(batch, seed)
             found = torch.autograd.grad(loss, list(self.weights.values()), materialize_grads=True)
+        loss, *found = ranks.summed(loss.detach(), *found)  # type: ignore[assignment]
         clipping = (LONGEST_GRADIENT / nn.utils.get_total_norm(found)).clamp(max=1)
         gradients = {name: gradient * clipping for name, gradient in zip(self.weights, found)}
         with torch.no_grad():
             for shape, names in self.alike.items():
                 (self._muon if shape else self._adam)(names, gradients, rate)
-        return {"loss": loss.detach()}
+        return {"loss": loss}
 
     def _muon(self, names: list[str], gradients: dict[str, Tensor], rate: float) -> None:
         ahead = [gradients[n].lerp(self.moments[n][0].lerp_(gradients[n], 1 - MOMENTUM), MOMENTUM) for n in names]

@@ -1,4 +1,4 @@
-"""The options of every density model that is trained by gradient."""
+"""The options of every model that is trained by gradient."""
 
 from dataclasses import KW_ONLY
 
@@ -21,7 +21,7 @@ class ByGradient:
     learning_rate
         The peak rate.
     device
-        cpu, or any PyTorch device.
+        cpu, any PyTorch device, or auto for a GPU if there is one.
     verbose
         Show progress on standard error.
     """
@@ -42,3 +42,10 @@ class ByGradient:
         check_amount("dropout", dropout := getattr(self, "dropout", None), zero=True, optional=True)
         if (dropout or 0) >= 1:
             raise InputError(f"dropout must be below 1, not {dropout}.")
+
+    def _device(self) -> str:
+        if self.device != "auto":
+            return self.device
+        from fewbits.training.devices import resolved_device  # loads PyTorch
+
+        return resolved_device(self.device)

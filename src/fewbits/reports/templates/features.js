@@ -1,28 +1,11 @@
-"use strict";
-const $ = (id) => document.getElementById(id);
-const data = JSON.parse($("data").textContent);
-const features = data.features.map(([count, peak, tokens], number) => ({ number, count, peak, tokens }));
+const features = data.features.map(([number, count, peak, tokens]) => ({ number, count, peak, tokens }));
+const numbered = Object.fromEntries(features.map((feature) => [feature.number, feature]));
 const details = {};
 const PAGE = 100;
 let listed = [];
 
-// Users' text only ever enters the page as text nodes.
-function make(tag, properties, ...children) {
-  const node = Object.assign(document.createElement(tag), properties);
-  node.append(...children.flat());
-  return node;
-}
-const box = (className, ...children) => make("div", { className }, ...children);
-const span = (className, ...children) => make("span", { className }, ...children);
-const heading = (text) => make("h2", {}, text);
-const short = (value) => String(Number(value.toPrecision(3)));
-const visible = (token) => token.replaceAll("\n", "↵").replaceAll("\t", "⇥");
-const label = (token) => visible(token).trim() || "␣".repeat(Math.min(token.length, 4)) || "∅";
-const chip = (token) => make("span", { className: "chip", title: JSON.stringify(token) }, label(token));
-const chips = (tokens, most) =>
-  span("chips", tokens.filter((token, i) => tokens.findIndex((t) => label(t) === label(token)) === i).slice(0, most).map(chip));
 const rate = (feature) => Number((100 * feature.count / data.tokens).toPrecision(2)) + "%";
-const current = () => features[/^#feature-(\d+)$/.exec(location.hash)?.[1]];
+const current = () => numbered[/^#feature-(\d+)$/.exec(location.hash)?.[1]];
 
 function row(feature, note = rate(feature)) {
   const tokens = feature.count ? chips(feature.tokens, 5) : span("chips soft", "never fires");
@@ -114,7 +97,7 @@ function showPage() {
     document.head.append(make("script", { src, onerror }));
     return;
   }
-  const nearest = detail.nearest.map(([number, cosine]) => row(features[number], cosine.toFixed(2)));
+  const nearest = detail.nearest.map(([number, cosine]) => row(numbered[number], cosine.toFixed(2)));
   $("feature").replaceChildren(
     make("p", {}, make("a", { href: location.hash }, "Feature " + feature.number)),
     make("h1", {}, feature.count ? chips(feature.tokens, 5) : "Silent"),

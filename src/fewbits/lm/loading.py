@@ -1,0 +1,20 @@
+"""Opening whatever fewbits saved, and other tools' autoencoders."""
+
+from pathlib import Path
+from typing import Any
+
+from fewbits.estimator import load_model
+from fewbits.storage import Location
+
+
+def load(path: Location) -> Any:
+    """A model, a run, a sweep, or an autoencoder of SAELens, sparsify or Gemma Scope. Nothing in any is executed."""
+    if not Path(path).is_dir() and Path(path).suffix.lower() != ".npz":
+        return load_model(path)
+    from fewbits.lm.run import Run
+    from fewbits.lm.sweep import SWEEP, Sweep
+    from fewbits.sae.exchange import is_foreign, read_foreign
+
+    if (Path(path) / SWEEP).exists():
+        return Sweep(path)
+    return read_foreign(Path(path)) if is_foreign(Path(path)) and not (Path(path) / "run.json").exists() else Run(path)
