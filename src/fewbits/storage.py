@@ -1,6 +1,7 @@
 """Files that are whole or absent, and the one checksummed format for models and checkpoints."""
 
 import errno
+import glob
 import hashlib
 import json
 import os
@@ -29,11 +30,13 @@ def replacing(path: Location) -> Iterator[Path]:
     target = Path(path).resolve()
     if target.exists() and not target.is_file():
         raise InputError(f"{path} is not a regular file. Give the name of a file to write.")
-    temporary = target.with_name(f".{target.name[:100]}.{uuid.uuid4().hex[:8]}{PARTIAL}")
+    # A folder, since a library may write a temporary file of its own beside the one that it is given.
+    temporary = target.with_name(f".{target.name[:100]}.{uuid.uuid4().hex[:8]}{PARTIAL}") / "file"
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
+        temporary.parent.mkdir(parents=True)
         temporary.touch()
         mode = stat.S_IMODE((target if target.exists() else temporary).stat().st_mode)
+        temporary.parent.chmod(0o700)
         yield temporary
         with temporary.open("r+b") as file:
             os.fsync(file.fileno())
@@ -42,8 +45,13 @@ def replacing(path: Location) -> Iterator[Path]:
     except OSError as error:
         raise OSError(error.errno, error.strerror or first_line(error), str(path)) from error
     finally:
-        if temporary.exists():
-            temporary.unlink()
+        shutil.rmtree(temporary.parent, ignore_errors=True)
+
+
+def remove_leftovers(folder: Path, name: str | None = None) -> None:
+    """What a process that was killed in `replacing` left of this file, or of any."""
+    for leftover in folder.glob(f".{glob.escape(name[:100]) if name else '*'}.{'?' * 8}{PARTIAL}"):
+        shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
 
 
 def write_text(path: Location, text: str) -> None:

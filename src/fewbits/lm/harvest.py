@@ -21,7 +21,7 @@ from fewbits.lm.opening import language_model
 from fewbits.lm.protocol import LanguageModel, Site, SiteName
 from fewbits.memory import keep_freed_memory
 from fewbits.progress import console, progress
-from fewbits.storage import FORMAT_VERSION, PARTIAL, Location, digest, replacing, require_space
+from fewbits.storage import FORMAT_VERSION, Location, digest, remove_leftovers, replacing, require_space
 
 SHARD_VALUES = 2**24  # 64 MiB
 BATCH_TOKENS = 1024  # on a CPU, larger batches fall out of the cache
@@ -59,8 +59,8 @@ class Activations(ShardedRows):
         """Compute the shards that are not on disk yet."""
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # activations give the text away
         with FileLock(self.folder / "lock") if ranks.is_leader() else nullcontext():
-            for leftover in self.folder.glob(f".*{PARTIAL}") if ranks.is_leader() else ():
-                leftover.unlink()
+            if ranks.is_leader():
+                remove_leftovers(self.folder)
             ranks.first()
             missing = self._missing()
             ranks.require_alike(lambda: digest([self.key, len(missing)]), "model, text or cached activations")

@@ -12,7 +12,7 @@ from fewbits import ranks
 from fewbits.data.rows import Rows, Stream
 from fewbits.errors import InputError
 from fewbits.progress import progress
-from fewbits.storage import Location, digest, load_arrays, save_arrays
+from fewbits.storage import Location, digest, load_arrays, remove_leftovers, save_arrays
 from fewbits.threads import serial_blas, stop_if_abandoned
 
 CHECKPOINT_SECONDS = 10.0
@@ -96,6 +96,8 @@ def train(
         if facts.get("identity") != name:
             raise InputError(f"{checkpoint} is from training with other data or options. Delete it to start afresh.")
         position = Position(**facts["position"])
+    if checkpoint is not None and ranks.is_leader():
+        remove_leftovers(Path(checkpoint).parent, Path(checkpoint).name)
     ranks.require_alike(lambda: digest([name, position.seed, position.step]), "data, options or checkpoint")
     began = time.monotonic() - position.seconds
     n_batches = -(-len(rows) // budget.batch_size)
