@@ -17,8 +17,9 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("out", help="the picture to write")
 parser.add_argument("--data", type=Path, default=Path("/usr/share/datasets/fashion-mnist"), help="the four IDX files")
 parser.add_argument("--model", type=Path, default=Path("fashion.safetensors"), help="trained and saved if absent")
-parser.add_argument("--seconds", type=float, default=900, help="to train the PixelCNN for")
+parser.add_argument("--seconds", type=float, default=600, help="to train the PixelCNN for")
 parser.add_argument("-n", type=int, default=500, help="test images to attack")
+parser.add_argument("--epsilon", type=int, default=60, help="of purification; chosen on training images")
 parser.add_argument("--steps", type=int, default=40, help="of PGD; BPDA takes a quarter as many")
 options = parser.parse_args()
 
@@ -40,8 +41,9 @@ def trained_classifier(images, labels):
     layers = []
     for inward, outward, stride in (1, 16, 1), (16, 32, 2), (32, 32, 1), (32, 64, 2), (64, 64, 1):
         layers += nn.Conv2d(inward, outward, 3, stride, 1, bias=False), nn.BatchNorm2d(outward), nn.ReLU()
-    network = nn.Sequential(*layers, nn.Flatten(), nn.LazyLinear(10)).to(memory_format=torch.channels_last)
+    network = nn.Sequential(*layers, nn.Flatten(), nn.LazyLinear(10))
     network(inputs(images[:2]))
+    network.to(memory_format=torch.channels_last)
     optimiser = torch.optim.Adam(network.parameters())
     for _ in range(3):
         for batch in torch.randperm(len(images)).split(128):
@@ -61,6 +63,11 @@ def attack(images, labels, epsilon, steps, defence=lambda images: images):
     return attacked.astype(np.uint8)
 
 
+def purify(images):
+    """Only those that are flagged, as in the paper's adaptive defence. That allows a wider ε."""
+    return np.where(defence.flag(images)[:, None, None], defence.purify(images, options.epsilon), images)
+
+
 def accuracy(images):
     return f"{(classifier(inputs(images)).argmax(1) == labels).float().mean():.1%}"
 
@@ -69,25 +76,31 @@ def accuracy(images):
 if not options.model.exists():
     fb.PixelCNN(max_seconds=options.seconds, random_state=0, verbose=True).fit(train).save(options.model)
 model, classifier = fb.load(options.model), trained_classifier(train, train_labels)
-defence, clean, labels = fb.PixelDefend(model), test[: options.n], test_labels[: options.n]
-clean_p = defence.p_values(test)
-print(f"{model.bits_per_dimension(clean):.3f} bits a pixel; {np.mean(clean_p <= 0.05):.1%} of all clean images flagged")
+test, calibration = np.array_split(test, 2)
+defence, clean, labels = fb.PixelDefend(model).fit(calibration), test[: options.n], test_labels[: options.n]
+clean_p = {detector: detector.p_values(test) for detector in (model, defence)}
+flagged = ", ".join(f"{np.mean(own <= 0.05):.1%}" for own in clean_p.values())
+print(f"{model.bits_per_dimension(clean):.3f} bits a pixel; clean images flagged: {flagged}")
 
 cases = {"clean": clean}
 for epsilon in 8, 25:
     cases[f"FGSM, ε = {epsilon}"] = attack(clean, labels, epsilon, 1)
     cases[f"PGD, ε = {epsilon}"] = attack(clean, labels, epsilon, options.steps)
-cases["BPDA, ε = 25"] = attack(clean, labels, 25, -(-options.steps // 4), defence.purify)
+cases["BPDA, ε = 25"] = attack(clean, labels, 25, -(-options.steps // 4), purify)
 
 figure = Figure(figsize=(11, 3.8), layout="constrained")
 histogram, sheet = figure.subplots(1, 2)
-print("| images | detection AUROC | accuracy | purified |\n|---|---|---|---|")
+print(
+    "| images | AUROC, likelihood | AUROC, excess | accuracy | all purified, ε = 32 | flagged purified |\n"
+    + "|---" * 6
+    + "|"
+)
 shown = []
 for name, images in cases.items():
-    scores, purified = model.score_samples(images), defence.purify(images)
-    p_values = np.r_[clean_p, model.p_values_of(scores)]
-    auroc = roc_auc_score(np.arange(len(p_values)) >= len(clean_p), -p_values)
-    print(f"| {name} | {auroc:.3f} | {accuracy(images)} | {accuracy(purified)} |", flush=True)
+    scores, purified, odd = model.score_samples(images), purify(images), np.arange(len(test) + len(images)) >= len(test)
+    aurocs = [f"{roc_auc_score(odd, -np.r_[p, own.p_values(images)]):.3f}" for own, p in clean_p.items()]
+    accuracies = map(accuracy, (images, defence.purify(images), purified))
+    print("|", " | ".join([name, *aurocs, *accuracies]), "|", flush=True)
     histogram.hist(-scores / np.log(2) / images[0].size, 30, histtype="step", label=name)
     shown += [images[:8], purified[:8]] if name in ("clean", "PGD, ε = 25") else []
 histogram.set(xlabel="bits a pixel", ylabel="images")

@@ -90,6 +90,15 @@ def test_noise_is_flagged_and_purified(fitted):
         assert fitted.surprise(purified[:1]).flat[place] == pytest.approx(costs.min(), abs=1e-4)
 
 
+def test_excess_is_the_surprise_beyond_the_entropy():
+    images = np.random.default_rng(0).integers(3, size=(100, 1, 2))
+    model = fb.PixelCNN(8, 1, max_epochs=3, random_state=0).fit(images)
+    first = model.surprise(np.array([[[value, 0]] for value in range(3)]))[:, 0, 0]
+    second = model.surprise(np.array([[[1, value]] for value in range(3)]))[:, 0, 1]
+    expected = first[1] + second[2] - sum(np.exp(-own) @ own for own in (first, second))
+    assert fb.PixelDefend(model).excess([[[1, 2]]]) == pytest.approx([expected], abs=1e-4)
+
+
 def test_the_commands_on_a_folder(command, tmp_path):
     (tmp_path / "photos").mkdir()
     for number, image in enumerate(images := smooth_images(30, (4, 5, 3))):

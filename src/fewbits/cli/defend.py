@@ -19,6 +19,7 @@ def defend(
     out: Path,
     epsilon: int = 32,
     level: float = 0.05,
+    clean: Path | None = None,
     key: Key = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -36,11 +37,15 @@ def defend(
         How far a value may move.
     level
         The share of clean images that may be flagged.
+    clean
+        Clean images that the model never saw. They allow a sharper test.
     """
     check_amount("level", level)
-    check_output(out, overwrite, model, data, suffixes=(".npz",))
+    check_output(out, overwrite, model, data, clean or data, suffixes=(".npz",))
     density = load_model(model, "fill")
     defence, (images, _) = fewbits.PixelDefend(density), density_items(data, key, density)
+    if clean:
+        defence.fit(density_items(clean, key, density)[0])
     purified, p_values = defence.purify(images, epsilon), defence.p_values(images)
     with replacing(out) as temporary, temporary.open("wb") as file:
         np.savez(file, purified=purified, p_value=p_values, flagged=p_values <= level)

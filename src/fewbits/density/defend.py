@@ -1,12 +1,13 @@
 """PixelDefend (Song et al. 2018)."""
 
-import copy
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
 from fewbits.density.arrays import ArrayDensity
+from fewbits.density.base import p_values_among
+from fewbits.density.values import coded
 from fewbits.density.walk import walk
 from fewbits.errors import InputError, check_amount, check_count
 
@@ -20,15 +21,36 @@ class PixelDefend(BaseEstimator):
     def _density(self) -> ArrayDensity:
         if not isinstance(self.model, ArrayDensity):
             raise InputError(f"PixelDefend needs a fitted model of images, not {type(self.model).__name__}.")
-        return vars(self).get("calibrated_", self.model)
+        return self.model
+
+    def excess(self, images: Any) -> np.ndarray:
+        """Each image's surprise, less the surprise that the model itself expected, in nats."""
+        model = self._density()
+        rows = model.checked(images)[0]
+
+        def of_block(part: slice) -> np.ndarray:
+            values, total = coded(rows[part]), np.zeros(part.stop - part.start)
+
+            def choose(column: int, logits: np.ndarray) -> np.ndarray:
+                weights = np.exp(logits - logits.max(axis=1, keepdims=True), dtype=np.float32)
+                expected = np.vecdot(weights, logits) / weights.sum(axis=1, dtype=float)
+                total[:] += expected - logits[np.arange(len(values)), values[:, column]]
+                return values[:, column].copy()
+
+            walk(model.stepper(len(values)), choose, model.order_)
+            return total
+
+        return np.concatenate(model.in_blocks(of_block, len(rows), model.walked_rows()))
 
     def fit(self, X: Any, y: None = None) -> Self:
-        """Calibrate on these clean images, which the model never saw, in place of those that it set aside itself."""
-        self.calibrated_ = copy.copy(self._density()).calibrate(X)
+        """Calibrate on these clean images, which the model never saw. The test is then of `excess`, and sharper."""
+        self.calibration_ = np.sort(self.excess(X))
         return self
 
     def p_values(self, images: Any) -> np.ndarray:
-        """Small where an image's likelihood is unusually low or high."""
+        """Small where an image's likelihood is unusually low or high; after `fit`, for how hard the image is."""
+        if hasattr(self, "calibration_"):
+            return p_values_among(self.calibration_, self.excess(images), two_sided=True)
         return self._density().p_values(images)
 
     def flag(self, images: Any, level: float = 0.05) -> np.ndarray:
