@@ -80,7 +80,9 @@ def saelens_fit(kind, train, n_features, k, rate, folder):
     batches = torch.from_numpy(np.random.default_rng(0).permutation((train - centre) / scale)).split(BATCH)[:n_steps]
     sae = saelens_model(kind, train.shape[1], n_features, k)
     course = {"lr_warm_up_steps": n_steps // 20, "lr_decay_steps": n_steps // 5, "lr": rate, "lr_end": rate / 10}
-    trainer = SAETrainer(SAETrainerConfig(n_steps * BATCH, BATCH, **course), sae, iter(()))
+    trainer = SAETrainer(
+        SAETrainerConfig(n_steps * BATCH, BATCH, dead_feature_window=n_steps // 4, **course), sae, iter(())
+    )
 
     def fit():
         before = None

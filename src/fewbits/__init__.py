@@ -35,10 +35,12 @@ if TYPE_CHECKING:
     from fewbits.sae.centred import CentredDictionary as CentredDictionary
     from fewbits.sae.estimator import SparseAutoencoder as SparseAutoencoder
     from fewbits.sae.exchange import export as export
+    from fewbits.tables.model import TableModel as TableModel
 
 __version__ = "0.1.0"
 
 _HOMES = {
+    "TableModel": "tables.model",
     "export": "sae.exchange",
     "CentredDictionary": "sae.centred",
     "joined": "ranks",

@@ -1,15 +1,16 @@
 """Commands that use a fitted density model."""
 
 import json
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 from cyclopts import Parameter
 
-from fewbits.cli.inputs import density_items, is_of_text, load_model
-from fewbits.cli.options import FLAGS, Key, Lines, Overwrite, check_output
-from fewbits.data.files import ARRAY_SUFFIXES, write_array
+from fewbits.cli.inputs import density_items, is_of_tables, is_of_text, load_model
+from fewbits.cli.options import FLAGS, Key, Lines, Overwrite, Reading, check_output, pairs
+from fewbits.data.files import ARRAY_SUFFIXES, TABLE_SUFFIXES, write_array
 from fewbits.errors import InputError
 from fewbits.storage import replacing, write_text
 
@@ -18,12 +19,23 @@ Temperature = Annotated[float, Parameter(help="Below 1 sharpens each conditional
 Length = Annotated[int | None, Parameter(help="For sequences: the most tokens to add.")]
 TopK = Annotated[int | None, Parameter(help="For sequences: draw only from this many likeliest tokens.")]
 TopP = Annotated[float | None, Parameter(help="For sequences: draw from the likeliest tokens, up to this probability.")]
-Items = Annotated[Path, Parameter(help=".npy or .csv; for images also .png; for text .txt or .jsonl.")]
+Items = Annotated[
+    Path,
+    Parameter(help=".npy or .csv; for images also .png; for text .txt or .jsonl; for tables .csv, .tsv or .parquet."),
+]
 ModelFile = Annotated[Path, Parameter(help="A model file.")]
-Gaps = Annotated[Path, Parameter(help="An array whose gaps are NaN, or in a CSV also empty, ? or NA; or text.")]
+Gaps = Annotated[
+    Path, Parameter(help="An array whose gaps are NaN, or in a CSV also empty, ? or NA; or a table; or text.")
+]
+
+
+def _tables() -> Any:
+    return import_module("fewbits.cli.tables")  # loads pandas and PyTorch
 
 
 def _suffixes(density: Any) -> tuple[str, ...]:
+    if is_of_tables(density):
+        return TABLE_SUFFIXES
     if is_of_text(density):
         return ".txt", ".jsonl"
     if getattr(density, "ends_", False):
@@ -31,8 +43,10 @@ def _suffixes(density: Any) -> tuple[str, ...]:
     return ARRAY_SUFFIXES + (".png",) * (len(getattr(density, "shape_", ())) > 1)
 
 
-def _open(model: Path, out: Path, overwrite: bool, *inputs: Path, needs: str = "sample") -> Any:
-    density = load_model(model, needs)
+def _open(
+    model: Path, out: Path, overwrite: bool, *inputs: Path, needs: str = "sample", reading: Reading | None = None
+) -> Any:
+    density = load_model(model, needs, reading)
     check_output(out, overwrite, model, *inputs, suffixes=_suffixes(density))
     return density
 
@@ -57,7 +71,7 @@ def _write(out: Path, density: Any, items: Any) -> None:
 
 def _for_sequences(density: Any, **choices: Any) -> dict[str, Any]:
     given = {name: value for name, value in choices.items() if value is not None}
-    if given and hasattr(density, "order_"):
+    if given and not hasattr(density, "vocabulary_"):
         raise InputError(f"--{next(iter(given)).replace('_', '-')} is for models of sequences.")
     return given
 
@@ -69,6 +83,8 @@ def score(
     *,
     out: Path,
     surprise: bool = False,
+    explain: Annotated[bool, Parameter(negative="--no-explain")] = True,
+    reading: Reading | None = None,
     key: Key = None,
     lines: Lines = False,
     overwrite: Overwrite = False,
@@ -80,11 +96,16 @@ def score(
     data
         Data of the kind that the model was fitted on.
     out
-        .csv, or .npy with those three columns.
+        .csv, or .npy with those three columns. A table is written with columns added, as .csv, .tsv or .parquet.
     surprise
         Write instead −log p of each value given the earlier ones, in nats. For text, out is then .jsonl.
+    explain
+        For tables: add each row's odd_column and the value expected there, which doubles the time.
     """
-    density = load_model(model, "score_samples")
+    density = load_model(model, "score_samples", reading)
+    if is_of_tables(density):
+        check_output(out, overwrite, model, data, suffixes=TABLE_SUFFIXES)
+        return _tables().score(density, data, out, surprise, explain)
     ragged = surprise and is_of_text(density)
     check_output(out, overwrite, model, data, suffixes=(".jsonl",) if ragged else ARRAY_SUFFIXES)
     items, _ = density_items(data, key, density, lines=lines)
@@ -112,12 +133,17 @@ def sample(
     length: Length = None,
     top_k: TopK = None,
     top_p: TopP = None,
+    given: Annotated[list[str] | None, Parameter(help="For tables: COLUMN=VALUE, to fix. It may be repeated.")] = None,
     random_state: Seed = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Draw new items."""
     density = _open(model, out, overwrite)
     choices = _for_sequences(density, length=length, top_k=top_k, top_p=top_p)
+    if is_of_tables(density):
+        return _tables().sample(density, out, n, random_state, temperature, pairs("given", given or []))
+    if given:
+        raise InputError("--given is for models of tables. With this one, use impute --draws.")
     _write(out, density, density.sample(n, random_state, temperature, **choices))
 
 
@@ -132,13 +158,16 @@ def complete(
     top_k: TopK = None,
     top_p: TopP = None,
     random_state: Seed = None,
+    reading: Reading | None = None,
     key: Key = None,
     lines: Lines = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Draw each gap given the values before it, or continue each text."""
-    density = _open(model, out, overwrite, data)
+    density = _open(model, out, overwrite, data, reading=reading)
     choices = _for_sequences(density, length=length, top_k=top_k, top_p=top_p)
+    if is_of_tables(density):
+        return _tables().fill(density, data, out, None, random_state, temperature)
     items, _ = density_items(data, key, density, holes=True, lines=lines)
     _write(out, density, density.complete(items, random_state, temperature, **choices))
 
@@ -149,11 +178,14 @@ def impute(
     /,
     *,
     out: Items,
-    draws: Annotated[int | None, Parameter(help="Write this many drawn copies of the data, one after another.")] = None,
+    draws: Annotated[int | None, Parameter(help="Write this many drawn copies of the data.")] = None,
     random_state: Seed = None,
+    reading: Reading | None = None,
     key: Key = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Fill the gaps with their likeliest values given all the rest."""
-    density = _open(model, out, overwrite, data, needs="impute")
+    density = _open(model, out, overwrite, data, needs="impute", reading=reading)
+    if is_of_tables(density):
+        return _tables().fill(density, data, out, draws, random_state)
     _write(out, density, density.impute(density_items(data, key, density, holes=True)[0], draws, random_state))

@@ -10,7 +10,7 @@ import fewbits
 from fewbits import ranks
 from fewbits.cli import KINDS
 from fewbits.cli.inputs import density_items, dictionary_rows
-from fewbits.cli.options import Command, Key, Lines, Overwrite, Quiet, check_output, options_of
+from fewbits.cli.options import Command, Key, Lines, Overwrite, Quiet, check_output, options_of, pairs
 from fewbits.errors import check_count
 
 
@@ -71,7 +71,9 @@ def _dictionary_command(model_class: Any) -> Command:
 
 
 def _spelled(text: Any) -> Any:
-    """A word as it is; or numbers, such as 500,500; or JSON, such as {"2": [0, 1]}."""
+    """A word as it is; or numbers, such as 500,500; or pairs, such as a=b,c=d; or JSON, such as {"2": [0, 1]}."""
+    if "=" in text and text[:1] != "{":
+        return pairs("kinds", text.split(","))
     try:
         value = json.loads(text if text[:1] in ("[", "{") or "," not in text else f"[{text}]")
     except ValueError:
@@ -80,7 +82,7 @@ def _spelled(text: Any) -> Any:
 
 
 def _density_command(model_class: Any) -> Command:
-    spelled = dict.fromkeys(("order", "n_values", "parents", "hidden"), str | None)
+    spelled = dict.fromkeys(("order", "n_values", "parents", "hidden", "kinds"), str | None)
 
     @options_of(model_class, **spelled)  # type: ignore[arg-type]
     def fit(
@@ -96,13 +98,13 @@ def _density_command(model_class: Any) -> Command:
         quiet: Quiet = False,
         **options: Any,
     ) -> None:
-        """Fit a density model. A list is written as 2,0,1.
+        """Fit a density model. A list is written as 2,0,1, and kinds as zip=category,note=text.
 
         Parameters
         ----------
         data
             A .npy, .npz or CSV file of whole numbers with an item in each row, or a folder of images; for rnn and
-            transformer also a text file, a .jsonl file or a folder of them.
+            transformer also a text file, a .jsonl file or a folder of them; for table, a CSV, TSV or Parquet file.
         out
             The model file to write, such as model.safetensors.
         valid

@@ -25,6 +25,8 @@ def info(model: Path, /) -> None:
         "trained_on": fitted.trained_on_,
         "last_of_history": fitted.history_[-1] if fitted.history_ else None,
     }
+    if hasattr(fitted, "kinds_"):
+        facts["kinds"] = fitted.kinds_
     if fitted is not loaded:
         facts["metrics"] = loaded.metrics
     print(json.dumps(facts, indent=2, default=lambda array: f"an array of shape {array.shape}"))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 import fewbits
+from fewbits.cli.options import Reading
 from fewbits.data.files import read_named
 from fewbits.data.pictures import is_pictures, read_stack
 from fewbits.data.rows import checked_rows
@@ -13,13 +14,21 @@ from fewbits.data.text import documents
 from fewbits.errors import InputError
 
 
-def load_model(path: Path, needs: str | None = None) -> Any:
+def load_model(path: Path, needs: str | None = None, reading: Reading | None = None) -> Any:
     """A model, or a run's dictionary. It must have the method `needs`."""
     loaded = fewbits.load(path)
     model = getattr(loaded, "dictionary", loaded)
     if needs and not hasattr(model, needs):
         raise InputError(f"{path} holds a {type(model).__name__}, which this command is not for.")
+    if given := {name: value for name, value in vars(reading or Reading()).items() if value is not None}:
+        if not is_of_tables(model):
+            raise InputError(f"--{min(given).replace('_', '-')} is for models of tables.")
+        model.set_params(**given).check_options()
     return model
+
+
+def is_of_tables(model: Any) -> bool:
+    return hasattr(model, "kinds")
 
 
 def _check_names(data: Path, names: list[str], model: Any) -> None:
@@ -60,6 +69,8 @@ def density_items(
     data: Path, key: str | None, model: Any = None, holes: bool = False, lines: bool = False
 ) -> tuple[Any, list[str]]:
     """Items, and the names of their columns."""
+    if is_of_tables(model):
+        return data, []
     if is_of_text(model, data):
         texts = ["".join(chunks) for chunks in documents(data)]
         return [line for text in texts for line in text.split("\n") if line.strip()] if lines else texts, []

@@ -3,6 +3,7 @@
 import inspect
 import os
 from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -23,6 +24,32 @@ Lines = Annotated[bool, Parameter(help="For text: each line is an item.")]
 Key = Annotated[str | None, Parameter(help="Which array of a .npz file to read.")]
 
 
+@Parameter(name="*")
+@dataclass
+class Reading:
+    """How to read a table, if not as the model's own was read.
+
+    Parameters
+    ----------
+    encoding
+        For tables: the encoding of a file that has no byte-order mark.
+    decimal
+        For tables: the decimal mark, if the numbers do not show it.
+    day_first
+        For tables: whether 01/02/2024 is in February, if the dates do not show it.
+    """
+
+    encoding: str | None = None
+    decimal: str | None = None
+    day_first: Annotated[bool | None, Parameter(negative="--no-day-first")] = None
+
+
+def pairs(option: str, texts: list[str]) -> dict[str, str]:
+    if wrong := [text for text in texts if "=" not in text]:
+        raise InputError(f"--{option} takes a column's name, = and a value, not {wrong[0]!r}.")
+    return {name: value for name, _, value in (text.partition("=") for text in texts)}
+
+
 def options_of(*sources: Any, skip: Collection[str] = (), **overrides: Any) -> Callable[[Command], Command]:
     """Give a command's **options the optional parameters of `sources`. `overrides` are narrower types for some."""
 
@@ -37,7 +64,9 @@ def options_of(*sources: Any, skip: Collection[str] = (), **overrides: Any) -> C
             }
             for name, p in inspect.signature(source).parameters.items():
                 if p.default is not p.empty and name not in (*parameters, *skip, "verbose"):
-                    negative = "--no-" + name if p.default is True or p.annotation == bool | None else ()
+                    negative = (
+                        "--no-" + name.replace("_", "-") if p.default is True or p.annotation == bool | None else ()
+                    )
                     described = Parameter(FLAGS.get(name), help=helps[name], negative=negative)
                     parameters[name] = p.replace(
                         kind=p.KEYWORD_ONLY, annotation=Annotated[overrides.get(name, p.annotation), described]

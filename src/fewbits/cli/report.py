@@ -4,14 +4,22 @@ from pathlib import Path
 
 import fewbits
 from fewbits.cli.inputs import density_items, dictionary_rows, load_model
-from fewbits.cli.options import Key, Lines, Overwrite, check_output
+from fewbits.cli.options import Key, Lines, Overwrite, Reading, check_output
 from fewbits.reports.models import page_path
 
 REPORTED_PATCHES = 50_000
 
 
 def report(
-    model: Path, data: Path, /, *, out: Path, key: Key = None, lines: Lines = False, overwrite: Overwrite = False
+    model: Path,
+    data: Path,
+    /,
+    *,
+    out: Path,
+    reading: Reading | None = None,
+    key: Key = None,
+    lines: Lines = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Write a page about a model and some data.
 
@@ -25,7 +33,7 @@ def report(
         An .html file, or a folder for index.html.
     """
     check_output(page_path(out), overwrite, model, data)
-    fitted = load_model(model)
+    fitted = load_model(model, reading=reading)
     if hasattr(fitted, "score_samples"):
         rows, _ = density_items(data, key, fitted, lines=lines)
     else:

@@ -1,124 +1,58 @@
-"""A matrix of numbers from a CSV file, as people save them."""
+"""The records of a CSV file, whatever separates its cells. Every command reads such files through this."""
 
 import csv
 import re
-from array import array
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from contextlib import suppress
+from itertools import islice, product
 from pathlib import Path
-
-import numpy as np
 
 from fewbits.data.text import lines
 from fewbits.errors import InputError
 
-SEPARATORS = ";\t|, "
+SEPARATORS = ";\t|,"  # a comma loses a tie, since it may be a decimal mark
 PROBED_LINES = 50
 NUMBER = re.compile(r"\s*[-+−]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf|infinity)\s*", re.IGNORECASE)
-MAYBE_THOUSANDS = re.compile(r"\s*[-+−]?[1-9]\d{0,2},\d{3}\s*")
-COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")  # but not a spreadsheet's error
-HOLES = {"?", "na", "n/a", "#n/a", "null", "none"}
-Line = tuple[int, list[str]]
+Record = tuple[int, list[str]]  # the line that it starts on, and its cells
 
 
-def _split(texts: Iterable[str], separator: str, holes: bool) -> Iterator[Line]:
-    reader = csv.reader((text.strip(" ") for text in texts), delimiter=separator, skipinitialspace=True)
-    for cells in reader:
-        if "".join(cells).strip():
-            yield reader.line_num, ["nan" if c.strip().lower() in HOLES else c for c in cells] if holes else cells
-
-
-def _numbers(cells: list[str]) -> int:
+def count_numbers(cells: Iterable[str]) -> int:
     return sum(bool(NUMBER.fullmatch(cell)) for cell in cells)
 
 
-def _separator(head: list[str], holes: bool) -> str:
-    """The one that gives the most lines of several numbers. A comma loses a tie, since it may be a decimal mark."""
+class Delimited:
+    """Iterates over the records that are not empty. A file `of_numbers` may also be in columns of spaces."""
 
-    def merit(separator: str) -> tuple[int, int, int]:
-        counts = [(_numbers(cells), sum(map(bool, cells))) for _, cells in _split(head, separator, holes)]
-        return (
-            sum(n > 1 and n == filled for n, filled in counts),
-            sum(n > 1 for n, _ in counts),
-            sum(n for n, _ in counts),
-        )
+    def __init__(self, path: Path, encoding: str = "utf-8", of_numbers: bool = False) -> None:
+        self.path, self.encoding, self.of_numbers = path, encoding, of_numbers
+        head = list(islice(filter(str.strip, self._lines()), PROBED_LINES))
 
-    return max(SEPARATORS, key=merit)
+        def evenness(dialect: tuple[str, bool]) -> int:
+            """How many lines are in records of the commonest width above 1."""
+            widths: Counter[int] = Counter()
+            reader = csv.reader(head, delimiter=dialect[0], skipinitialspace=dialect[1], strict=True)
+            with suppress(csv.Error):
+                for cells in reader:
+                    widths[len(cells)] += reader.line_num - widths.total()
+            return max((count for width, count in widths.items() if width > 1), default=0)
 
+        dialects = product(SEPARATORS + " ", [True]) if of_numbers else product(SEPARATORS, [False, True])
+        best = max(dialects, key=evenness)
+        self.separator, self._padded = best if evenness(best) else (",", of_numbers)
 
-def _body(path: Path, found: Iterator[Line]) -> tuple[list[Line], list[str]]:
-    """The first rows of numbers, and the line above them. A row with a word in it is kept, to be reported."""
-    head = list(islice(found, PROBED_LINES))
-    rows = [[cell.strip() for cell in cells if cell.strip()] for _, cells in head]
-    start = next((i for i, row in enumerate(rows) if _numbers(row) == len(row)), len(rows))
-    while start and 2 * _numbers(row := rows[start - 1]) >= len(row) and not COMMENT.match(row[0]):
-        if start < len(rows) and len(row) != len(rows[start]) and len(head[start - 1][1]) != len(head[start][1]):
-            break
-        start -= 1
-    named = 0 < start < len(rows) and len(rows[start - 1]) == len(head[start][1])
-    if (
-        not named
-        and start < len(rows)
-        and len(rows[start]) > 1
-        and rows[start] == list(map(str, range(len(rows[start]))))
-    ):
-        # pandas names columns 0, 1, 2...
-        start += not head[start][1][0] or any("." in cell for row in rows[start + 1 :] for cell in row)
-    if start == len(rows):
-        raise InputError(f"{path} has no rows of numbers.")
-    return head[start:], head[start - 1][1] if start else []
+    def _lines(self) -> Iterator[str]:
+        if self.of_numbers:  # digits are the same in every 8-bit encoding
+            return (line.strip(" \r\n") for line in lines(self.path, errors="replace"))
+        return lines(self.path, self.encoding)
 
-
-def _read(path: Path, holes: bool) -> tuple[np.ndarray, list[str]]:
-    text = lines(path, errors="replace")  # digits are the same in every 8-bit encoding
-    separator = _separator(list(islice(filter(str.strip, lines(path, errors="replace")), PROBED_LINES)), holes)
-    found = _split(text, separator, holes)
-    head, header = _body(path, found)
-    width = len(head[0][1])
-    labelled = len(header) == width > 1 and not header[0].strip()
-    columns = [c for c in range(labelled, width) if any("".join(cells[c : c + 1]).strip() for _, cells in head)]
-    columns = sorted({*columns, *(c for c in range(width) if len(header) == width and header[c].strip())})
-    columns = list(range(labelled, width)) if holes and len(header) != width else columns
-    spare = sorted(set(range(labelled, width)) - set(columns))
-    values, with_point, with_comma, surely_decimal = array("d"), None, None, False
-    for number, cells in chain(head, found):
-        if len(cells) != width or any(cells[c].strip() for c in spare):
-            raise InputError(f"{path}, line {number}, does not have the {len(columns)} columns of line {head[0][0]}.")
-        cells = cells if len(columns) == width else [cells[c] for c in columns]
-        cells = [cell.strip() or "nan" for cell in cells] if holes else cells
-        joined = "".join(cells)
-        with_point = with_point or ("." in joined and number)
-        if "," in joined or "−" in joined:
-            with_comma = with_comma or ("," in joined and number)
-            surely_decimal = surely_decimal or any("," in c and not MAYBE_THOUSANDS.fullmatch(c) for c in cells)
-            cells = [cell.replace(",", ".").replace("−", "-") if NUMBER.fullmatch(cell) else cell for cell in cells]
+    def __iter__(self) -> Iterator[Record]:
+        reader = csv.reader(self._lines(), delimiter=self.separator, skipinitialspace=self._padded, strict=True)
+        line = 1
         try:
-            values.extend(map(float, cells))
-        except ValueError:
-            column, cell = next((c, cell) for c, cell in zip(columns, cells) if not NUMBER.fullmatch(cell))
-            raise InputError(f"{path}, line {number}, column {column + 1}: {cell[:40]!r} is not a number.") from None
-    if with_comma and (with_point or not surely_decimal):
-        raise InputError(f"{path}, line {with_comma}: a comma could mark decimals or thousands. Save plain numbers.")
-    table = np.frombuffer(values).reshape(-1, len(columns))
-    counting = np.arange(len(columns))
-    if (
-        not header
-        and len(table) > 1
-        and np.array_equal(table[0], counting)
-        and not np.any(table[1:] >= counting[-1])
-        and len(columns) > 2
-    ):
-        table = table[1:]  # pandas' names again, above small whole numbers
-    names = [header[c].strip() for c in columns] if len(header) == width else []
-    return table, names if all(names) and not all(map(NUMBER.fullmatch, names)) else []
-
-
-def read_numbers(path: Path, holes: bool = False) -> tuple[np.ndarray, list[str]]:
-    """The numbers, and the header's names if there is one. With `holes`, empty cells and the likes of NA are NaN.
-
-    Titles, empty rows and columns, and the unnamed row labels that pandas and R write are left out.
-    """
-    try:
-        return _read(path, holes)
-    except csv.Error as error:
-        raise InputError(f"{path} is not a CSV file ({error}).") from error
+            for cells in reader:
+                if cells and (cells[0].strip() or "".join(cells).strip()):
+                    yield line, cells
+                line = reader.line_num + 1
+        except csv.Error as error:
+            raise InputError(f"{self.path}, line {line}, is not CSV ({error}). Check its quotation marks.") from error

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fewbits.data.delimited import read_numbers
+from fewbits.data.matrix import read_numbers
 from fewbits.data.rows import block_rows
 from fewbits.errors import InputError, first_line
 from fewbits.memory import require_memory
@@ -21,6 +21,8 @@ from fewbits.storage import replacing, require_space
 from fewbits.threads import blocks
 
 ARRAY_SUFFIXES = (".npy", ".csv")
+PARQUET = ".parquet", ".pq"
+TABLE_SUFFIXES = ".csv", ".tsv", *PARQUET
 CODE_SUFFIXES = (".npz", *ARRAY_SUFFIXES)
 
 

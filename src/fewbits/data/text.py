@@ -18,11 +18,11 @@ FOLDER_SUFFIXES = (".txt", ".md", *JSON_LINES)
 LONGEST_LINE = 2**28
 
 
-def decoded(path: Path, encoding: str = "utf-8", errors: str = "strict") -> Iterator[str]:
-    """The file's text in chunks, with Unix line ends. A byte-order mark overrides `encoding`."""
+def decoded(path: Path, encoding: str = "utf-8", errors: str = "strict", translate: bool = True) -> Iterator[str]:
+    """The file's text in chunks, by default with Unix line ends. A byte-order mark overrides `encoding`."""
     if webencodings.lookup(encoding) is None:
         raise InputError(f"{encoding!r} is not a known encoding. Try utf-8, windows-1252, shift_jis or euc-kr.")
-    line_ends = io.IncrementalNewlineDecoder(None, translate=True)
+    line_ends = io.IncrementalNewlineDecoder(None, translate)
     with path.open("rb") as file:
         try:
             for chunk in webencodings.iter_decode(iter(partial(file.read, 2**20), b""), encoding, errors)[0]:
@@ -38,13 +38,14 @@ def decoded(path: Path, encoding: str = "utf-8", errors: str = "strict") -> Iter
 
 
 def lines(path: Path, encoding: str = "utf-8", errors: str = "strict") -> Iterator[str]:
+    """Each with its own line end."""
     unfinished: list[str] = []
-    for chunk in decoded(path, encoding, errors):
-        *whole, rest = chunk.split("\n")
-        for line in whole:
-            yield "".join([*unfinished, line])
-            unfinished = []
-        unfinished.append(rest)
+    for chunk in decoded(path, encoding, errors, translate=False):
+        for line in io.StringIO(chunk, newline=""):
+            unfinished.append(line)
+            if line[-1] in "\r\n":
+                yield "".join(unfinished)
+                unfinished = []
         if sum(map(len, unfinished)) > LONGEST_LINE:
             raise InputError(f"{path} has a line of over {LONGEST_LINE:,} characters. Split it.")
     yield "".join(unfinished)

@@ -14,6 +14,17 @@ from fewbits.kernels.layers import spread
 VALIDATION_MASKS = 4
 
 
+def random_places(generator: np.random.Generator, n_rows: int, n: int, ordered: int = 0) -> tuple[Any, Any]:
+    """What each row has seen at a random place in a random order; the first `ordered` rows keep the natural one.
+
+    Also the weight of each other variable: n over their number, so that the weighted losses estimate −log p.
+    """
+    n_seen = generator.integers(n, size=(n_rows, 1))
+    seen = np.arange(n) < n_seen
+    seen[ordered:] = generator.permuted(seen[ordered:], axis=1)
+    return seen, (~seen * (n / (n - n_seen))).astype(np.float32)
+
+
 class AnyOrderNetwork(MaskedNetwork):
     """Here every value has an input, the usual one too, so that a hidden variable is one with no input on."""
 
@@ -27,11 +38,8 @@ class AnyOrderNetwork(MaskedNetwork):
         return inputs
 
     def _task(self, values: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """A random place in a random order. Weighting the rest by n / their number estimates −log p of the row."""
-        generator, n = np.random.default_rng(seed), self.n_variables
-        n_seen = generator.integers(n, size=(len(values), 1))
-        seen = generator.permuted(np.arange(n) < n_seen, axis=1)
-        return self.inputs(values, seen), self.units(values), (~seen * (n / (n - n_seen))).astype(np.float32)
+        seen, shares = random_places(np.random.default_rng(seed), *values.shape)
+        return self.inputs(values, seen), self.units(values), shares
 
     def valid_loss(self, weights: Weights, values: np.ndarray, seed: int) -> float:
         inputs, units, shares = self._task(values.repeat(VALIDATION_MASKS, axis=0), seed)

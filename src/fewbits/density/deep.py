@@ -22,8 +22,8 @@ class Deep(ByGradient):
     """`weights_` holds the parameters, and `network` is the module, on `device`."""
 
     _rate: ClassVar[float]
-    _decay: ClassVar[float]
-    _steps: ClassVar[int]  # the default length of a run, within the two limits below
+    _decay: float
+    _steps: float  # the default length of a run, within the two limits below
     _most_epochs: ClassVar[int]
     weights_: State
 

@@ -19,6 +19,16 @@ def page_path(out: Location) -> Path:
     return Path(out) if Path(out).suffix.lower() in (".html", ".htm") else Path(out) / "index.html"
 
 
+def _page_for(model: Any) -> Any:
+    if hasattr(model, "kinds"):
+        from fewbits.reports.table import table_page  # loads pandas
+
+        return table_page
+    if isinstance(model, Dictionary):
+        return dictionary_page
+    return density_page if isinstance(model, ArrayDensity) else sequence_page
+
+
 def report(model: Any, X: Any, out: Location = "report", *, overwrite: bool = False) -> Path:
     """Write one self-contained page about `model` on X, and return its path.
 
@@ -31,6 +41,5 @@ def report(model: Any, X: Any, out: Location = "report", *, overwrite: bool = Fa
                 raise InputError(f"{path} exists, and is not a report. Choose another out, or pass overwrite=True.")
     if not isinstance(model, Dictionary | Density):
         raise InputError(f"a report needs a fitted fewbits model, not {type(model).__name__}.")
-    page: Any = dictionary_page if isinstance(model, Dictionary) else sequence_page
-    write_text(path, (density_page if isinstance(model, ArrayDensity) else page)(model, X))
+    write_text(path, _page_for(model)(model, X))
     return path

@@ -1,0 +1,1 @@
+"""Tables of words, numbers, dates and holes."""
