@@ -1,7 +1,7 @@
 """Signals a second of the coders, beside SPAMS, with the mean residual or objective that each reaches."""
 
 import numpy as np
-from harness import alone, best_seconds, header, row
+from harness import alone, best_seconds, header, ratio, row
 from photos import data_folder, unit_patches
 
 SHAPES = (64, 256, 8, 100_000), (256, 1024, 16, 20_000), (576, 4096, 32, 4000)
@@ -51,7 +51,14 @@ def compare(name, X, atoms, methods, **options):
     case = f"{name}, {X.shape[1]} × {len(atoms):,}, " + ", ".join(f"{key} = {value}" for key, value in options.items())
     for method in methods:
         rate, reached = alone(ours, X, atoms, method, options)
-        row(method, case, f"{rate:,.0f}", f"{peer_rate:,.0f}", f"{rate / peer_rate:.2f}", f"{reached / peer_cost:.4f}")
+        row(
+            method,
+            case,
+            f"{rate:,.0f}",
+            f"{peer_rate:,.0f}",
+            ratio("The lasso" if method == "lasso" else "OMP and OLS", "SPAMS", rate / peer_rate),
+            f"{reached / peer_cost:.4f}",
+        )
 
 
 if __name__ == "__main__":

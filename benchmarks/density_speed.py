@@ -10,7 +10,7 @@ import types
 from pathlib import Path
 
 import numpy as np
-from harness import alone, best_seconds, header, row
+from harness import alone, best_seconds, header, ratio, row
 
 BATCHES = 64, 256, 1024, 4096
 
@@ -77,4 +77,14 @@ if __name__ == "__main__":
             {name: {}} | ({"MADE, direct=False": {"direct": False}} if name == "MADE" else {})
         ).items():
             for job, own, peer in zip(("train", "score", "sample"), alone(ours, name, X, chosen), peers):
-                row(label, job, f"{own:,.0f}", f"{peer:,.0f}", f"{own / peer:,.1f}")
+                row(
+                    label,
+                    job,
+                    f"{own:,.0f}",
+                    f"{peer:,.0f}",
+                    ratio(
+                        f"{name}: training and scoring" if job != "sample" else f"{name}: sampling",
+                        "pytorch-generative",
+                        own / peer,
+                    ),
+                )

@@ -1,11 +1,14 @@
 """Each side of a comparison runs alone, in a process of its own."""
 
+import json
 import multiprocessing
 import os
+import re
 import time
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
-os.environ["SPARSIFY_DISABLE_TRITON"] = "1"
+os.environ.setdefault("SPARSIFY_DISABLE_TRITON", "1")
 
 
 def alone(function, *arguments):
@@ -31,6 +34,19 @@ def best_seconds(function, least=3, seconds=2.0):
 def header(*names):
     row(*names)
     row(*["---"] * len(names))
+
+
+def ratio(job, peer, value):
+    """How many times as fast fewbits is, as a cell. `speed.py` collects these."""
+    if path := os.environ.get("FEWBITS_RATIOS"):
+        with Path(path).open("a") as file:
+            print(json.dumps([job, peer, value]), file=file)
+    return f"{value:,.1f}"
+
+
+def peak_gib():
+    """This process's highest resident memory. Unlike getrusage's, it does not start from the parent's."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 2**20
 
 
 def row(*cells):

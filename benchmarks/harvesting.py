@@ -4,7 +4,7 @@ import tempfile
 from pydoc_data.topics import topics
 
 import numpy as np
-from harness import alone, best_seconds, header, row, timed
+from harness import alone, best_seconds, header, ratio, row, timed
 
 TOKENS = {
     "EleutherAI/pythia-70m": 40_000,
@@ -39,4 +39,10 @@ if __name__ == "__main__":
     for name in TOKENS:
         rate, *check = alone(ours, name)
         peer, difference = alone(theirs, name, *check)
-        row(name.split("/")[1], f"{rate:,.0f}", f"{peer:,.0f}", f"{rate / peer:.1f}", f"{difference:.0e}")
+        row(
+            name.split("/")[1],
+            f"{rate:,.0f}",
+            f"{peer:,.0f}",
+            ratio("Harvesting the middle layer", "A whole AutoModel pass", rate / peer),
+            f"{difference:.0e}",
+        )

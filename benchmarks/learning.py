@@ -1,7 +1,7 @@
 """Dictionary learning on 8 × 8 photo patches, beside SPAMS and dictlearn; and the K-SVD paper's recovery test."""
 
 import numpy as np
-from harness import alone, header, row, timed
+from harness import alone, header, ratio, row, timed
 from photos import data_folder, unit_patches
 
 import fewbits as fb
@@ -56,17 +56,24 @@ if __name__ == "__main__":
     X, held_out = unit_patches(data, 100_000), unit_patches(data, 20_000, held_out=True)
     header("L1 learning", "seconds", "held-out objective")
     runs = {"spams.trainDL": (train_dl, X), "fewbits, default": (lasso_dictionary, X, None)}
+    found = {}
     for name, run in (runs | {f"fewbits, max_iter={n}": (lasso_dictionary, X, n) for n in (1, 2)}).items():
         seconds, atoms = alone(*run)
-        row(name, f"{seconds:.2f}", f"{objective(held_out, atoms):.5f}")
+        found[name] = seconds, objective(held_out, atoms)
+        row(name, f"{seconds:.2f}", f"{found[name][1]:.5f}")
+    peer_seconds, target = found.pop("spams.trainDL")
+    quickest = min((seconds for seconds, reached in found.values() if reached <= target), default=np.inf)
+    ratio("L1 dictionary learning, to equal objective", "SPAMS", peer_seconds / quickest)
     print()
     header("K-SVD", "seconds an iteration", "mean squared error")
     X = X[:20_000].astype(np.float64)  # dictlearn's type
     runs = {f"dictlearn, {name}": (dictlearn_ksvd, X, name) for name in ("aksvd", "ksvd")}
     runs |= {"fewbits": (ksvd, X, True), "fewbits, escape=False": (ksvd, X, False)}
     for name, run in (runs | {"fewbits, float32": (ksvd, X.astype(np.float32), True)}).items():
-        seconds, atoms = alone(*run)
-        row(name, f"{seconds:.3f}", f"{np.sum((X - fb.sparse_code(X, atoms, k=K) @ atoms) ** 2) / len(X):.4f}")
+        found[name], atoms = alone(*run)
+        row(name, f"{found[name]:.3f}", f"{np.sum((X - fb.sparse_code(X, atoms, k=K) @ atoms) ** 2) / len(X):.4f}")
+    for name in "aksvd", "ksvd":
+        ratio("A K-SVD iteration", f"dictlearn's {name}", found[f"dictlearn, {name}"] / found["fewbits"])
     print()
     header("atoms found of 50, mean of 20 trials", "10 dB", "20 dB", "30 dB", "no noise")
     row("fewbits", *(np.mean([atoms_found(snr, seed, True) for seed in range(20)]) for snr in (10, 20, 30, np.inf)))

@@ -7,7 +7,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from harness import alone, header, row, timed
+from harness import alone, header, ratio, row, timed
 from sae_peers import BATCH, saelens_fit
 from sae_quality import CASES, K, harvest
 
@@ -58,4 +58,9 @@ if __name__ == "__main__":
         for kind in options.kinds:
             own = alone(ours, kind, *rows, 1)
             peer = min((alone(theirs, kind, *rows, rate) for rate in RATES), key=lambda found: found[1])
-            row(kind, *cells(*own), *cells(*peer), f"{peer[0] / own[0]:.1f}")
+            row(
+                kind,
+                *cells(*own),
+                *cells(*peer),
+                ratio("A whole run of each kind of autoencoder", "SAELens", peer[0] / own[0]),
+            )

@@ -6,19 +6,19 @@ from harness import timed
 BATCH = 1024
 
 
-def sparsify_step(first_batch, n_features, k, rate, dead=None):
+def sparsify_step(first_batch, n_features, k, rate, dead=None, device="cpu"):
     import sparsify
     import torch
 
     torch.manual_seed(0)
-    sae = sparsify.SparseCoder(first_batch.shape[1], sparsify.SparseCoderConfig(num_latents=n_features, k=k))
-    sae.b_dec.data = torch.tensor(first_batch.mean(axis=0))
-    optimiser = torch.optim.Adam(sae.parameters(), rate)
+    sae = sparsify.SparseCoder(first_batch.shape[1], sparsify.SparseCoderConfig(num_latents=n_features, k=k), device)
+    sae.b_dec.data = torch.tensor(first_batch.mean(axis=0), device=device)
+    optimiser = torch.optim.Adam(sae.parameters(), rate, fused=device != "cpu" or None)
     mask = None if dead is None else torch.from_numpy(dead)
 
     def step(batch):
         sae.set_decoder_norm_to_unit_norm()
-        out = sae(torch.from_numpy(batch), dead_mask=mask)
+        out = sae(torch.from_numpy(batch).to(device, non_blocking=True), dead_mask=mask)
         (out.fvu + out.auxk_loss / 32).backward()
         sae.remove_gradient_parallel_to_decoder_directions()
         optimiser.step()

@@ -3,7 +3,7 @@
 from itertools import cycle
 
 import numpy as np
-from harness import alone, best_seconds, header, row
+from harness import alone, best_seconds, header, ratio, row
 from sae_peers import saelens_step, sparsify_step
 
 K, BATCH = 32, 4096
@@ -41,5 +41,7 @@ if __name__ == "__main__":
             ours, *peers = (
                 alone(rate, m, dim, n_features, with_dead) for m in (fewbits_step, sparsify_step, saelens_step)
             )
-            figures = [f"{r:,.0f}" for r in (ours, *peers)] + [f"{ours / r:.1f}" for r in peers]
+            figures = [f"{r:,.0f}" for r in (ours, *peers)] + [
+                ratio("A TopK training step", name, ours / r) for name, r in zip(("sparsify", "SAELens"), peers)
+            ]
             row(f"{dim} → {n_features:,}", "10 %" if with_dead else "none", *figures)

@@ -8,9 +8,10 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from harness import alone, best_seconds, header, row, timed
+from harness import alone, best_seconds, header, ratio, row, timed
 
 STEPS, CONTEXT, GENERATED = 2000, 64, 200
+PUBLISHED, SHARE = 1.88, 0.44  # nanoGPT's loss, and the share of its time that the short run trains for
 
 
 def nanogpt(folder, train, test):
@@ -71,6 +72,10 @@ if __name__ == "__main__":
     header("model", "seconds", "nats a character", "characters/s, one sequence", "64 sequences")
     if options.peer:
         show("nanoGPT", *(peer := alone(nanogpt, options.peer, *parts)))
-        show("Transformer, cut short", *alone(ours, "Transformer", *parts, {"max_seconds": peer[0] / 4}))
+        show("Transformer, cut short", *(own := alone(ours, "Transformer", *parts, {"max_seconds": SHARE * peer[0]})))
+        if own[1] <= min(peer[1], PUBLISHED):
+            ratio("Training a Transformer, to equal loss", "nanoGPT", peer[0] / own[0])
+        for n, (mine, theirs) in zip(("one sequence", "64 sequences"), zip(own[2:], peer[2:])):
+            ratio(f"Generating {n}", "nanoGPT", mine / theirs)
     for kind in options.models:
         show(kind, *alone(ours, kind, *parts, {}))

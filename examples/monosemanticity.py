@@ -46,9 +46,9 @@ runs[f"untrained model, {4 * neurons:,}"] = study("untrained", "control", *learn
 
 
 def purity(page):
-    """The share of the weaker examples, down to a third of the peak, that have a token of the strongest ones."""
+    """The share of the weaker examples, down to a quarter of the peak, that have a token of the strongest ones."""
     strong, weak = (
-        [e["tokens"][e["peak"]] for e in own] for own in (page["strongest"], page["weaker"][0] + page["weaker"][1])
+        [e["tokens"][e["peak"]] for e in own] for own in (page["strongest"], page["weaker"][1] + page["weaker"][2])
     )
     return np.mean([token in strong for token in weak]) if weak else np.nan
 

@@ -19,7 +19,7 @@ parser.add_argument("--data", type=Path, default=Path("/usr/share/datasets/fashi
 parser.add_argument("--model", type=Path, default=Path("fashion.safetensors"), help="trained and saved if absent")
 parser.add_argument("--seconds", type=float, default=600, help="to train the PixelCNN for")
 parser.add_argument("-n", type=int, default=500, help="test images to attack")
-parser.add_argument("--epsilon", type=int, default=60, help="of purification; chosen on training images")
+parser.add_argument("--epsilon", type=int, default=72, help="of purification; chosen on training images")
 parser.add_argument("--steps", type=int, default=40, help="of PGD; BPDA takes a quarter as many")
 options = parser.parse_args()
 
@@ -91,7 +91,7 @@ cases["BPDA, ε = 25"] = attack(clean, labels, 25, -(-options.steps // 4), purif
 figure = Figure(figsize=(11, 3.8), layout="constrained")
 histogram, sheet = figure.subplots(1, 2)
 print(
-    "| images | AUROC, likelihood | AUROC, excess | accuracy | all purified, ε = 32 | flagged purified |\n"
+    "| images | AUROC, likelihood | AUROC, with excess | accuracy | all purified, ε = 32 | flagged purified |\n"
     + "|---" * 6
     + "|"
 )

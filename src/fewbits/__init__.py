@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from fewbits.sae.exchange import export as export
     from fewbits.tables.model import TableModel as TableModel
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "TableModel": "tables.model",

@@ -9,11 +9,13 @@ class InputError(ValueError):
     """Bad data, file or option. The message names the place, the cause and the way out."""
 
 
-def check_count(name: str, value: object, least: int = 1, optional: bool = False) -> None:
+def check_count(name: str, value: object, least: int = 1, optional: bool = False, most: int = 2**62) -> None:
     if optional and value is None:
         return
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    if int(value) > most:
+        raise InputError(f"{name} must be at most {most:,}, not {value:,}.")
 
 
 def check_amount(name: str, value: object, zero: bool = False, optional: bool = False) -> None:

@@ -18,6 +18,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from fewbits.errors import InputError, first_line
+from fewbits.memory import require_memory
 
 FORMAT_VERSION = 1
 PARTIAL = ".partial"
@@ -110,6 +111,7 @@ def save_arrays(path: Location, facts: Mapping[str, Any], arrays: Mapping[str, n
 def load_arrays(path: Location) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     if not Path(path).is_file():
         raise InputError(f"{path}: no such file.")
+    require_memory(Path(path).stat().st_size, f"the contents of {path}")
     try:
         with safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}

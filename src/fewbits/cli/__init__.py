@@ -1,5 +1,6 @@
 """The `fewbits` command. A subcommand's module loads only when it is called."""
 
+import logging
 import os
 import sys
 from collections.abc import Sequence
@@ -85,6 +86,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _run(arguments: list[str]) -> None:
+    logging.getLogger("fewbits").disabled = "--quiet" in arguments
     try:
         _application()(arguments, exit_on_error=False, print_error=False)
     except CycloptsError as error:

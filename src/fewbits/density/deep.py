@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fewbits.errors import InputError, first_line
+from fewbits.density.values import MOST_UNITS
+from fewbits.errors import InputError, check_count, first_line
 from fewbits.memory import keep_freed_memory, require_memory
 from fewbits.storage import Location
 from fewbits.training.devices import to_device, torch_device
@@ -16,6 +17,7 @@ from fewbits.training.muon import Muon
 from fewbits.training.options import ByGradient
 
 LEAST_STEPS = 200
+MOST_LAYERS = 1000
 
 
 class Deep(ByGradient):
@@ -25,7 +27,14 @@ class Deep(ByGradient):
     _decay: float
     _steps: float  # the default length of a run, within the two limits below
     _most_epochs: ClassVar[int]
+    width: Any
+    depth: int
     weights_: State
+
+    def check_options(self) -> None:
+        super().check_options()
+        check_count("width", self.width, optional=type(self).width is None, most=MOST_UNITS)
+        check_count("depth", self.depth, most=MOST_LAYERS)
 
     def _new_network(self) -> Any:
         raise NotImplementedError

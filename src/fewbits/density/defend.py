@@ -42,15 +42,26 @@ class PixelDefend(BaseEstimator):
 
         return np.concatenate(model.in_blocks(of_block, len(rows), model.walked_rows()))
 
+    def _measures(self, images: Any) -> np.ndarray:
+        return np.array([self._density().score_samples(images), self.excess(images)])
+
+    def _least(self, measures: np.ndarray) -> np.ndarray:
+        return np.min([p_values_among(known, own, two_sided=True) for known, own in zip(self.known_, measures)], axis=0)
+
     def fit(self, X: Any, y: None = None) -> Self:
-        """Calibrate on these clean images, which the model never saw. The test is then of `excess`, and sharper."""
-        self.calibration_ = np.sort(self.excess(X))
+        """Calibrate on these clean images, which the model never saw. The test then takes in `excess`, and is sharper.
+
+        Half of them rank each measure, and the others rank the more extreme of the two.
+        """
+        measures = self._measures(X)
+        self.known_ = np.sort(measures[:, ::2])
+        self.calibration_ = np.sort(self._least(measures[:, 1::2]))
         return self
 
     def p_values(self, images: Any) -> np.ndarray:
-        """Small where an image's likelihood is unusually low or high; after `fit`, for how hard the image is."""
+        """Small where an image's likelihood is unusually low or high; after `fit`, also where its `excess` is."""
         if hasattr(self, "calibration_"):
-            return p_values_among(self.calibration_, self.excess(images), two_sided=True)
+            return p_values_among(self.calibration_, self._least(self._measures(images)))
         return self._density().p_values(images)
 
     def flag(self, images: Any, level: float = 0.05) -> np.ndarray:

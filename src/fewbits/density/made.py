@@ -9,7 +9,7 @@ from scipy.special import softmax
 from fewbits.density.any_order import AnyOrderNetwork
 from fewbits.density.masked import MaskedNetwork
 from fewbits.density.neural import NeuralDensity
-from fewbits.density.values import MISSING, ordering
+from fewbits.density.values import MISSING, MOST_UNITS, ordering
 from fewbits.errors import InputError, check_count
 from fewbits.estimator import options
 
@@ -51,7 +51,7 @@ class MADE(NeuralDensity):
     def check_options(self) -> None:
         super().check_options()
         for size in self._sizes() or [0]:
-            check_count("hidden", size)
+            check_count("hidden", size, most=MOST_UNITS)
 
     def _ordering(self, width: int, generator: np.random.Generator) -> np.ndarray:
         return ordering("natural" if self._any_order() else self.order, width, generator)

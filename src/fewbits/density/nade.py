@@ -7,7 +7,7 @@ import numpy as np
 
 from fewbits.density.network import Matrix, Network, Weights, layer
 from fewbits.density.neural import NeuralDensity
-from fewbits.density.values import MISSING
+from fewbits.density.values import MISSING, MOST_UNITS
 from fewbits.density.walk import Stepper
 from fewbits.errors import check_count
 from fewbits.estimator import options
@@ -125,7 +125,7 @@ class NADE(NeuralDensity):
 
     def check_options(self) -> None:
         super().check_options()
-        check_count("hidden", self.hidden)
+        check_count("hidden", self.hidden, most=MOST_UNITS)
 
     def _new_network(self, n_values: np.ndarray, usual: np.ndarray) -> NadeNetwork:
         return NadeNetwork(n_values, usual, int(self.hidden))

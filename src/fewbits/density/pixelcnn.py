@@ -19,6 +19,7 @@ from fewbits.errors import InputError, check_choice, check_count
 from fewbits.estimator import options
 from fewbits.memory import require_memory
 from fewbits.threads import blocks
+from fewbits.training.devices import mixed
 
 BATCH_PIXELS = 2**13
 VALIDATION_PIXELS = 2**19
@@ -36,7 +37,9 @@ class PixelNetwork(nn.Module):
     def forward(self, values: Tensor) -> Tensor:
         """The surprise of each value of flat images."""
         images = values.view(-1, *self.stacks.shape)
-        return self.head.surprise(*self.stacks(self.head.levels(images)), images).flatten(1)
+        with mixed(values.device, self.training):
+            features, guess = self.stacks(self.head.levels(images))
+        return self.head.surprise(features.float(), guess.float(), images).flatten(1)
 
 
 @options
@@ -63,8 +66,6 @@ class PixelCNN(Deep, ArrayDensity):
 
     def check_options(self) -> None:
         super().check_options()
-        check_count("width", self.width)
-        check_count("depth", self.depth)
         if self.head is not None:
             check_choice("head", self.head, HEADS)
         check_count("n_values", self.n_values, least=2, optional=True)

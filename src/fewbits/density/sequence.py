@@ -55,11 +55,8 @@ class SequenceDensity(Deep, Density):
     def check_options(self) -> None:
         super().check_options()
         for name in "subwords", "n_values":
-            check_count(name, getattr(self, name), optional=True)
-            if (getattr(self, name) or 0) > MOST_VALUES:
-                raise InputError(f"{name} must be at most {MOST_VALUES:,}.")
-        for name in "context", "width", "depth":
-            check_count(name, getattr(self, name))
+            check_count(name, getattr(self, name), optional=True, most=MOST_VALUES)
+        check_count("context", self.context)
 
     @property
     def start_token(self) -> int:

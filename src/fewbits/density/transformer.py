@@ -11,6 +11,7 @@ from torch.nn.functional import dropout, layer_norm, linear, scaled_dot_product_
 from fewbits.density.sequence import SequenceDensity
 from fewbits.errors import InputError, check_count
 from fewbits.estimator import options
+from fewbits.training.devices import mixed
 
 Visit = Callable[[int, str, Tensor], Tensor]  # sees a layer's "mlp" or "residual" values, and may change them
 
@@ -50,7 +51,8 @@ class Block(nn.Module):
 
     def attend(self, x: Tensor, turns: Tensor, mask: Tensor | None, memory: Memory | None) -> Tensor:
         turned, values = linear(_normed(x), self.read).split(2 * x.shape[2], -1)
-        turned = torch.view_as_real(torch.view_as_complex(turned.view(*x.shape[:2], 2 * self.heads, -1, 2)) * turns)
+        pairs = turned.float().view(*x.shape[:2], 2 * self.heads, -1, 2)
+        turned = torch.view_as_real(torch.view_as_complex(pairs) * turns)
         queries, keys = turned.flatten(3).transpose(1, 2).chunk(2, 1)
         values = values.view(*x.shape[:2], self.heads, -1).transpose(1, 2)
         if memory:
@@ -89,10 +91,11 @@ class Decoder(nn.Module):
         if cache == []:
             cache += [Memory(self.context) for _ in self.blocks]
         x, places = self.embedding(ids), self._positions(cache[0].seen if cache else 0, ids.shape[1], ids.device)
-        for layer, block in enumerate(self.blocks):
-            x = x + self._dropped(block.attend(x, *places, cache[layer] if cache else None))
-            hidden = visit(layer, "mlp", linear(_normed(x), block.up).relu_())
-            x = visit(layer, "residual", x + self._dropped(linear(hidden, block.down)))
+        with mixed(ids.device, self.training):
+            for layer, block in enumerate(self.blocks):
+                x = x + self._dropped(block.attend(x, *places, cache[layer] if cache else None))
+                hidden = visit(layer, "mlp", linear(_normed(x), block.up).relu_())
+                x = visit(layer, "residual", x + self._dropped(linear(hidden, block.down)))
         return self.head(_normed(x))
 
 

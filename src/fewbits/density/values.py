@@ -9,6 +9,7 @@ from fewbits.errors import InputError
 from fewbits.threads import blocks
 
 MOST_VALUES = 2**16
+MOST_UNITS = 2**20  # in a hidden layer
 MISSING = -1
 
 

@@ -1,12 +1,31 @@
 """How every kernel is compiled."""
 
+import logging
 from collections.abc import Callable
 from typing import Any
 
 import numba
+from numba.core import event
 
 # No other fast-math flag: comparisons with NaN and infinity must keep their meaning.
 _OPTIONS = {"nogil": True, "fastmath": {"reassoc", "contract"}, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+class _Announcer(event.Listener):
+    told = False
+
+    def on_start(self, happening: Any) -> None:
+        if not self.told and happening.data["dispatcher"].py_func.__module__.startswith("fewbits."):
+            self.told = True
+            logging.getLogger("fewbits").warning(
+                "Compiling for this processor. It takes some seconds, the first time only."
+            )
+
+    def on_end(self, happening: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Announcer())
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -193,9 +193,9 @@ class Trainer:
         held, ops, xp = self.held, self.ops, self.ops.xp
         generator = np.random.default_rng([int(held["seed"]), int(held["step"])])
         most = min(self.n_features, -(-len(losses) // 4))
-        draws = ops.put(generator.exponential(size=len(losses)).astype(np.float32))
+        draws = ops.put(np.asarray(generator.exponential(size=len(losses)), np.float32))
         rows = xp.argsort(draws / (losses + 1e-30))[:most]  # in proportion to the loss
-        features = xp.argsort(ops.put(generator.random(self.n_features).astype(np.float32)) + ~dead)[:most]
+        features = xp.argsort(ops.put(generator.random((self.n_features,)).astype(np.float32)) + ~dead)[:most]
         wanted = dead[features] & (losses[rows] > 1e-6 * self.dim)
         atoms = _unit(-error[rows])
         others = ops.put(generator.integers(self.n_features, size=255))

@@ -81,8 +81,6 @@ class TableModel(Deep, Density):
 
     def check_options(self) -> None:
         super().check_options()
-        check_count("width", self.width, optional=True)
-        check_count("depth", self.depth)
         check_choice("decimal", self.decimal or ".", (".", ","))
         if not isinstance(self.kinds or {}, Mapping):
             raise InputError("kinds must map the names of columns to kinds.")

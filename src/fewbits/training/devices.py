@@ -1,6 +1,7 @@
 """PyTorch devices by name."""
 
 import os
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 import torch
@@ -29,6 +30,12 @@ def fast_float(device: torch.device) -> torch.dtype:
     """The type for large products in training. Weights and sums stay in float32."""
     has_bfloat16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.bfloat16 if has_bfloat16 else torch.float32
+
+
+def mixed(device: torch.device, wanted: bool) -> AbstractContextManager:
+    """In this block, if `wanted`, matrix products are in `fast_float`."""
+    wanted = wanted and fast_float(device) == torch.bfloat16
+    return torch.autocast(device.type, torch.bfloat16) if wanted else nullcontext()
 
 
 def to_device(array: np.ndarray, device: torch.device) -> torch.Tensor:

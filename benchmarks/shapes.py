@@ -1,0 +1,219 @@
+"""Every public job on odd shapes, at a small size and at ten times that, from Python or the shell.
+
+Each case gets a process of its own and seeded random data. `growth` is the large time over the small one. The last
+column is the time of a peer, or of the job's one dense product, on the large input.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from harness import alone, header, peak_gib, row, timed
+from PIL import Image
+
+import fewbits as fb
+
+
+def gaussian(n, dim, dtype=np.float32):
+    return np.random.default_rng([n, dim]).standard_normal((n, dim)).astype(dtype)
+
+
+def unit(n, dim, dtype):
+    return (rows := gaussian(n, dim, dtype)) / np.linalg.norm(rows, axis=1, keepdims=True)
+
+
+def values(n, width, ones=0.5, levels=2):
+    rng = np.random.default_rng(n)
+    return (rng.integers(1, levels, (n, width)) * (rng.random((n, width)) < ones)).astype(np.uint8)
+
+
+def photo(n):
+    side = int(n**0.5)
+    return 128 + 80 * np.sin(np.arange(side) / 9)[:, None] * np.cos(np.arange(side) / 14) + 15 * gaussian(side, side)
+
+
+def table(n, width=10, levels=200):
+    words = pd.DataFrame(values(n, width // 2, 0.95, levels)).map("v{}".format)
+    return pd.concat(
+        [words, pd.DataFrame(gaussian(n, width - width // 2)).round(3)], axis=1, ignore_index=True
+    ).add_prefix("c")
+
+
+def text(n):
+    return "".join(np.random.default_rng(n).choice(list("etaoin shrdlu"), n))
+
+
+def holed(X):
+    return np.where(np.random.default_rng(0).random(X.shape) < 0.1, np.nan, X)
+
+
+def coding(method, dim, n_atoms, dtype=np.float32, **rule):
+    def make(n):
+        import spams
+
+        X, atoms = unit(n, dim, dtype), unit(n_atoms, dim, dtype)
+
+        def peer():
+            if "k" in rule:
+                return spams.omp(X.T, atoms.T, L=rule["k"], eps=0.0, lambda1=0.0)
+            return spams.lasso(X.T, atoms.T, lambda1=rule.get("alpha", 1e-8), mode=2 if rule else 1)
+
+        return lambda: fb.sparse_code(X, atoms, method, **rule), peer
+
+    return make
+
+
+def fitting(model, data, peer=None):
+    def make(n):
+        X = data(n)
+        return lambda: model.fit(X), peer and (lambda: peer(X))
+
+    return make
+
+
+def using(model, data, method, peer=None, fitted_on=300, change=lambda X: X):
+    def make(n):
+        model.fit(data(fitted_on))
+        X = n if method == "sample" else change(data(n))
+        return lambda: getattr(model, method)(X), peer and (lambda: peer(model, X))
+
+    return make
+
+
+def restoring(work):
+    return lambda n: (lambda image=photo(n): work(image), None)  # noqa: B008
+
+
+def shell(words, data, fit=None):
+    """`words` has {} for the data file."""
+
+    def make(n):
+        def saved(name, X):
+            if isinstance(X, str):
+                Path(name := f"{name}.txt").write_text(X)
+            elif isinstance(X, pd.DataFrame):
+                X.to_csv(name := f"{name}.csv", index=False)
+            elif data is photo:
+                Image.fromarray(X.clip(0, 255).astype(np.uint8)).save(name := f"{name}.png")
+            else:
+                np.save(name := f"{name}.npy", X)
+            return name
+
+        if fit:
+            fit.fit(data(300)).save("model")
+        command = [sys.executable, "-m", "fewbits", *words.format(saved("data", data(n)), n=n).split(), "--overwrite"]
+        return lambda: subprocess.run(command, check=True, capture_output=True), None
+
+    return make
+
+
+def cases():
+    from sklearn import cluster, decomposition
+
+    def means(X):
+        return cluster.KMeans(200, init=X[:200], max_iter=10, tol=0).fit(X)
+
+    def batches(X):
+        return decomposition.MiniBatchDictionaryLearning(8, alpha=0.15, max_iter=2).fit(X)
+
+    def product(model, X):
+        return X @ model.encoder_.T
+
+    def rows(dim, dtype=np.float32):
+        return lambda n: gaussian(n, dim, dtype)
+
+    def bits(width, ones=0.5, levels=2):
+        return lambda n: values(n, width, ones, levels)
+
+    def pictures(n):
+        return values(n, 256, 0.9, 256).reshape(-1, 16, 16)
+
+    once, sae = {"max_epochs": 1, "random_state": 0}, fb.SparseAutoencoder
+    found = {
+        "omp, 3 × 50, k = 1": (30_000, coding("omp", 3, 50, k=1)),
+        "omp, 64 × 256, k = 1": (10_000, coding("omp", 64, 256, k=1)),
+        "omp, 3,000 × 1,000, k = 8, float64": (200, coding("omp", 3000, 1000, np.float64, k=8)),
+        "omp, 256 × 1,024, k = 128": (100, coding("omp", 256, 1024, k=128)),
+        "omp, from one row": (1, coding("omp", 256, 1024, k=16)),
+        "lasso, 3 × 50": (30_000, coding("lasso", 3, 50, alpha=0.1)),
+        "lasso, 3,000 × 1,000": (200, coding("lasso", 3000, 1000, alpha=0.03)),
+        "basis pursuit, 32 × 96, float64": (200, coding("basis_pursuit", 32, 96, np.float64)),
+        "KSVD.fit, 3 values": (10_000, fitting(fb.KSVD(16, 1, max_iter=5), rows(3))),
+        "KSVD.fit, 3,000 values": (300, fitting(fb.KSVD(128, 4, max_iter=3), rows(3000))),
+        "LassoDictionary.fit, 3 values": (3000, fitting(fb.LassoDictionary(8, max_iter=2), rows(3), batches)),
+        "KMeans.fit, 3 values": (10_000, fitting(fb.KMeans(200, max_iter=10), rows(3, float), means)),
+        "KMeans.fit, 3,000 values": (500, fitting(fb.KMeans(200, max_iter=10), rows(3000), means)),
+        "autoencoder fit, 3 values, k = 1": (10_000, fitting(sae(64, 1, **once), rows(3))),
+        "autoencoder fit, 3,000 values, k = 128": (1000, fitting(sae(2048, 128, **once), rows(3000))),
+        "autoencoder transform, k = 128, float64": (
+            2000,
+            using(sae(4096, 128, **once), rows(256, float), "transform", product),
+        ),
+        "autoencoder transform, from one row": (1, using(sae(**once), rows(512), "transform", product)),
+        "denoise, pixels": (60_000, restoring(fb.denoise)),
+        "inpaint, pixels": (15_000, restoring(lambda image: fb.inpaint(image, np.isnan(holed(image))))),
+        "ChainRuleTable.fit, 16 bits": (50_000, fitting(fb.ChainRuleTable(), bits(16))),
+        "BayesNet.fit, a tree of 1,000 sparse bits": (2000, fitting(fb.BayesNet("tree"), bits(1000, 0.02))),
+        "BayesNet.fit, 200 categories": (10_000, fitting(fb.BayesNet("tree"), bits(10, 0.99, 200))),
+        "NADE.impute, 100 bits": (5, using(fb.NADE(**once), bits(100), "impute", change=holed)),
+        "Transformer.score_samples, characters": (10_000, using(fb.Transformer(**once), text, "score_samples")),
+        "RNN.p_values, characters": (5000, using(fb.RNN(**once), text, "p_values")),
+        "PixelCNN.sample, 16 × 16": (10, using(fb.PixelCNN(**once), pictures, "sample")),
+        "TableModel.fit, 200 categories": (3000, fitting(fb.TableModel(**once), table)),
+        "TableModel.explain, 200 categories": (3000, using(fb.TableModel(**once), table, "explain", fitted_on=3000)),
+        "TableModel.explain, from one row": (1, using(fb.TableModel(**once), table, "explain")),
+        "TableModel.sample, 300 columns": (200, using(fb.TableModel(**once), lambda n: table(n, 300, 5), "sample")),
+    }
+    for model in fb.FVSBN, fb.NADE, fb.MADE:
+        for name, data in ("3,000 sparse bits", bits(3000, 0.02)), ("200 categories", bits(10, 0.99, 200)):
+            found[f"{model.__name__}.fit, {name}"] = 500, fitting(model(**once), data)
+        found[f"{model.__name__}.score_samples, 3 bits"] = 30_000, using(model(**once), bits(3), "score_samples")
+        found[f"{model.__name__}.sample, 1,000 dense bits"] = 200, using(model(**once), bits(1000, 0.9), "sample")
+    for n, words, data, model in (
+        (1000, "encode model {} --out out.npz", rows(64), fb.KSVD(max_iter=2)),
+        (2000, "fit ksvd {} --max-iter 5 --out out", rows(64), None),
+        (60_000, "denoise {} --out out.png", photo, None),
+        (10_000, "score model {} --out out.csv", bits(100), fb.MADE(**once)),
+        (10_000, "sample model -n {n} --out out.csv", bits(100), fb.NADE(**once)),
+        (1000, "report model {} --out out.html", bits(100), fb.MADE(**once)),
+        (10_000, "score model {} --surprise --out out.jsonl", text, fb.Transformer(**once)),
+        (10, "defend model {} --out out.npz", pictures, fb.PixelCNN(**once)),
+        (5000, "impute model {} --out out.tsv", lambda n: table(n).mask(values(n, 10, 0.1) > 0), fb.TableModel(**once)),
+    ):
+        found[f"fewbits {words.split()[0]}{f', {type(model).__name__}' if model else ''}"] = (
+            n,
+            shell(words, data, model),
+        )
+    return found
+
+
+def measure(name):
+    import resource
+
+    n, make = cases()[name]
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        work, peer = make(n)
+        small = min(timed(work)[0] for _ in range(2))
+        work, peer = make(10 * n)
+        large = timed(work)[0]
+        peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20 if "fewbits" in name else peak_gib()
+        beside = f"{min(timed(peer)[0] for _ in range(2)):.3g}" if peer else ""
+    return f"{n:,}", f"{small:.3g}", f"{large:.3g}", f"{large / small:.1f}", f"{peak:.2f}", beside
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "words", nargs="*", default=[""], help="run only the cases that have one of these in their name"
+    )
+    words = parser.parse_args().words
+    header("case", "small size", "seconds", "ten times", "growth", "peak, GiB", "beside")
+    for name in cases():
+        if any(word in name for word in words):
+            row(name, *alone(measure, name))

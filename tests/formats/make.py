@@ -1,0 +1,74 @@
+"""Writes a small file of each kind that no earlier release has left here, into a folder named for this release.
+
+Run it when a release adds a class or changes a format. Never rewrite an earlier folder.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import fewbits as fb
+
+HERE = Path(__file__).parent
+GRID = np.arange(400).reshape(100, 4)
+ROWS, BITS, TEXT = np.sin(GRID**2.0), GRID**2 // 7 % 2, "the cat sat on the mat. 한 " * 20
+TABLE = {"id": [f"k{n}" for n in range(100)], "kind": ["a", "b"] * 50, "day": ["2020-01-02", "2021-03-04"] * 50}
+
+
+def data_for(model):
+    if hasattr(model, "kinds"):
+        import pandas as pd
+
+        return pd.DataFrame(TABLE | {"size": ROWS[:, 0].round(2)})
+    if hasattr(model, "subwords"):
+        return TEXT
+    if isinstance(model, fb.PixelCNN):
+        return (GRID % 50).reshape(-1, 2, 2)
+    return BITS if hasattr(model, "score_samples") else ROWS
+
+
+def answers(loaded):
+    """What later releases must still compute from the file."""
+    if hasattr(loaded, "runs"):
+        return [answers(run) for run in loaded.runs]
+    if hasattr(loaded, "examples"):
+        return [loaded.metrics["fvu"], *(example.activation for example in loaded.examples(0, 2))]
+    if hasattr(loaded, "score_samples"):
+        return [*loaded.score_samples(data_for(loaded))[:5], *loaded.p_values(data_for(loaded))[:5]]
+    return loaded.inverse_transform(loaded.transform(ROWS[:3])).tolist()
+
+
+def models():
+    brief = {"max_epochs": 2}
+    yield from {"ksvd": fb.KSVD(6, 2), "lasso": fb.LassoDictionary(6), "kmeans": fb.KMeans(3)}.items()
+    yield from {"chain-rule": fb.ChainRuleTable(), "bayes-net": fb.BayesNet("tree"), "fvsbn": fb.FVSBN(**brief)}.items()
+    yield from {
+        "nade": fb.NADE(3, **brief),
+        "made": fb.MADE((3,), **brief),
+        "auto": fb.AutoDensity(max_models=2),
+    }.items()
+    yield from {"rnn": fb.RNN(width=2, **brief), "transformer": fb.Transformer(4, 1, heads=1, **brief)}.items()
+    yield "pixelcnn", fb.PixelCNN(2, 1, **brief)
+    for kind in sys.modules[fb.SparseAutoencoder.__module__].KINDS:
+        yield kind, fb.SparseAutoencoder(6, 2, kind, **brief)
+    if "TableModel" in dir(fb):
+        yield from {"table": fb.TableModel(width=4, **brief), "centred": fb.CentredDictionary(6, 2)}.items()
+
+
+if __name__ == "__main__":
+    sys.path.insert(0, str(HERE.parent))
+    from support import tiny_language_model, tiny_tokenizer
+
+    folder, kept = HERE / fb.__version__, {path.stem for path in HERE.glob("*/*")}
+    for name, model in models():
+        if name not in kept:
+            model.set_params(random_state=0).fit(data_for(model)).save(folder / f"{name}.safetensors")
+    texts, options = [f"{n} {TEXT}" for n in range(20)], {"context": 8, "k": 1, "tokenizer": tiny_tokenizer()}
+    if name := next((name for name in ("run", "sweep") if name not in kept), None):
+        fb.features(
+            tiny_language_model("neox"), texts, folder / name, n_components=2 if name == "run" else [2], **options
+        )
+    found = {path.name: answers(fb.load(path)) for path in sorted(folder.iterdir())}
+    (HERE / f"{fb.__version__}.json").write_text(json.dumps(found, default=float) + "\n")
