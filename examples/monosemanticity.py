@@ -46,11 +46,9 @@ runs[f"untrained model, {4 * neurons:,}"] = study("untrained", "control", *learn
 
 
 def purity(page):
-    """The share of the weaker examples, down to a quarter of the peak, that have a token of the strongest ones."""
-    strong, weak = (
-        [e["tokens"][e["peak"]] for e in own] for own in (page["strongest"], page["weaker"][1] + page["weaker"][2])
-    )
-    return np.mean([token in strong for token in weak]) if weak else np.nan
+    """The share of a unit's examples, down to a quarter of its peak, that are on its commonest token."""
+    tokens = [own["tokens"][own["peak"]] for own in page["strongest"] + page["weaker"][1] + page["weaker"][2]]
+    return max(map(tokens.count, tokens)) / len(tokens) if tokens else np.nan
 
 
 figure = Figure(figsize=(12, 6.4), layout="constrained")
@@ -71,8 +69,8 @@ for name, run in runs.items():
     print("|", " | ".join([name, *cells]), "|")
     measures.barh(name, np.nanmean(purities))
     effects.barh(name, (found["loss_recovered"] or 0) * lost)
-measures.set(xlabel="purity: weaker examples that share a token with the strongest").invert_yaxis()
-effects.set(xlabel="nats of prediction that the units carry").invert_yaxis()
+measures.set(xlabel="purity: examples on a unit's commonest token", yinverted=True)
+effects.set(xlabel="nats of prediction that the units carry", yinverted=True)
 
 
 def line(name, run, unit, n=7):

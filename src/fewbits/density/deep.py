@@ -1,11 +1,13 @@
 """A density model whose network is a PyTorch module."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from fewbits.density.values import MOST_UNITS
 from fewbits.errors import InputError, check_count, first_line
@@ -18,6 +20,19 @@ from fewbits.training.options import ByGradient
 
 LEAST_STEPS = 200
 MOST_LAYERS = 1000
+
+
+class _WithinMemory(TorchFunctionMode):
+    """Refuses a network as soon as it outgrows memory. The meta device could count it first, but takes a second to load."""
+
+    def __init__(self, bytes_per_weight: int) -> None:
+        self.each, self.size = bytes_per_weight, 0
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function in (torch.empty, torch.zeros, torch.randn):
+            self.size += math.prod(args[0] if isinstance(args[0], Sequence) else args)
+            require_memory(self.each * self.size, f"the first {self.size:,} weights")
+        return function(*args, **kwargs or {})
 
 
 class Deep(ByGradient):
@@ -40,7 +55,7 @@ class Deep(ByGradient):
         raise NotImplementedError
 
     def _hold(self, weights: State) -> None:
-        with torch.device("meta"):
+        with torch.random.fork_rng([]), _WithinMemory(8):
             network = self._new_network()
         tensors = {name: torch.from_numpy(np.array(own, np.float32)) for name, own in weights.items()}
         try:
@@ -70,16 +85,14 @@ class Deep(ByGradient):
         data_digest: Callable[[], str],
     ) -> list[dict[str, float]]:
         """loss(batch of items, seed) is this rank's part of a mean over values. Returns the history."""
-        with torch.device("meta"):
-            size = sum(weight.numel() for weight in self._new_network().parameters())
-        require_memory(24 * size, f"{size:,} weights")
         n_batches, epochs = -(-len(items) // batch_size), self.max_epochs
         if epochs is None and self.max_seconds is None:
             epochs = max(min(round(self._steps / n_batches), self._most_epochs), -(-LEAST_STEPS // n_batches))
 
         def start(seed: int, state: State | None) -> Muon:
             torch.manual_seed(seed)
-            self._module = self._new_network()
+            with _WithinMemory(24):
+                self._module = self._new_network()
             return Muon(self.network, loss, validate, self.learning_rate or self._rate, self._decay, seed, state)
 
         def identity() -> str:

@@ -6,6 +6,7 @@ other. A number also has a *place* on a scale where the column is roughly normal
 """
 
 import re
+import unicodedata
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -24,6 +25,7 @@ DAY = 86400
 
 def _key(text: str) -> str:
     """One letter's case may be a code."""
+    text = unicodedata.normalize("NFKC", text)
     return text.casefold() if len(text) > 1 else text
 
 
@@ -58,8 +60,8 @@ class Categories:
         return cells.by_row(np.array(found, float))
 
     def _loose(self, text: str) -> Any:
-        """What a spreadsheet leaves of a value."""
-        text = text.casefold()
+        """What a spreadsheet, or a hurried typist, leaves of a value."""
+        text = " ".join(_key(text).casefold().rstrip(".").split())
         if re.fullmatch(r"\d+([.,]0+)?", text):
             text = re.split("[.,]", text)[0].lstrip("0") or "0"
         return TRUTHS.get(text, text) if self.kind == "boolean" else text
