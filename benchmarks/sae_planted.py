@@ -68,8 +68,8 @@ if __name__ == "__main__":
     options = parser.parse_args()
     data = alone(planted, options.rows, options.seed)
     k = round(data[2].sum(axis=1).mean())
-    header(f"kind, k = {k}", "seconds", "MCC", "F1", "SAELens, best of three rates: seconds", "MCC", "F1")
+    header(f"kind, k = {k}", "seconds", "MCC", "F1", "SAELens, better of two rates: seconds", "MCC", "F1")
     for kind in options.kinds:
-        tried = [alone(theirs, kind, rate, k, *data) for rate in (1e-3, 3e-3, 1e-2)]
+        tried = [alone(theirs, kind, rate, k, *data) for rate in (1e-2, 3e-2)]
         both = alone(ours, kind, k, *data), max(tried, key=lambda found: np.sum(found[1:]))
         row(kind, *(f"{value:.{digits}f}" for found in both for value, digits in zip(found, (1, 3, 3))))

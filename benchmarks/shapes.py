@@ -116,7 +116,7 @@ def cases():
     from sklearn import cluster, decomposition
 
     def means(X):
-        return cluster.KMeans(200, init=X[:200], max_iter=10, tol=0).fit(X)
+        return cluster.KMeans(200, max_iter=10).fit(X)
 
     def batches(X):
         return decomposition.MiniBatchDictionaryLearning(8, alpha=0.15, max_iter=2).fit(X)
@@ -146,8 +146,8 @@ def cases():
         "KSVD.fit, 3 values": (10_000, fitting(fb.KSVD(16, 1, max_iter=5), rows(3))),
         "KSVD.fit, 3,000 values": (300, fitting(fb.KSVD(128, 4, max_iter=3), rows(3000))),
         "LassoDictionary.fit, 3 values": (3000, fitting(fb.LassoDictionary(8, max_iter=2), rows(3), batches)),
-        "KMeans.fit, 3 values": (10_000, fitting(fb.KMeans(200, max_iter=10), rows(3, float), means)),
-        "KMeans.fit, 3,000 values": (500, fitting(fb.KMeans(200, max_iter=10), rows(3000), means)),
+        "KMeans.fit, 3 values": (10_000, fitting(fb.KMeans(200, max_iter=10, escape=False), rows(3, float), means)),
+        "KMeans.fit, 3,000 values": (500, fitting(fb.KMeans(200, max_iter=10, escape=False), rows(3000), means)),
         "autoencoder fit, 3 values, k = 1": (10_000, fitting(sae(64, 1, **once), rows(3))),
         "autoencoder fit, 3,000 values, k = 128": (1000, fitting(sae(2048, 128, **once), rows(3000))),
         "autoencoder transform, k = 128, float64": (
@@ -201,7 +201,7 @@ def measure(name):
         work, peer = make(n)
         small = min(timed(work)[0] for _ in range(2))
         work, peer = make(10 * n)
-        large = timed(work)[0]
+        large = min(timed(work)[0] for _ in range(2 if peer else 1))
         peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20 if "fewbits" in name else peak_gib()
         beside = f"{min(timed(peer)[0] for _ in range(2)):.3g}" if peer else ""
     return f"{n:,}", f"{small:.3g}", f"{large:.3g}", f"{large / small:.1f}", f"{peak:.2f}", beside

@@ -7,10 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import logsumexp
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import mutual_info_score
 
 import fewbits as fb
 from fewbits.density import network as networks
 from fewbits.density.any_order import AnyOrderNetwork
+from fewbits.density.arrays import Training
+from fewbits.density.bayes_net import mutual_information
 from fewbits.density.masked import MaskedNetwork
 from fewbits.density.nade import NadeNetwork
 from fewbits.kernels.heads import surprises
@@ -172,3 +175,10 @@ def test_the_causality_check():
     ]
     with pytest.raises(fb.InputError, match="dropout"):
         fb.causality_leaks(torch.nn.Dropout(), torch.zeros(1, 6))
+
+
+@pytest.mark.parametrize("levels", [3, 40])  # dense and sparse counts
+def test_mutual_information_matches_scikit_learn(levels):
+    X = np.random.default_rng(0).integers(levels, size=(500, 3))
+    found = mutual_information(Training(X, np.arange(500), X[:0], 0), np.full(3, levels))
+    np.testing.assert_allclose(found, [[mutual_info_score(a, b) for a in X.T] for b in X.T], atol=1e-9)

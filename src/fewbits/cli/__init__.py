@@ -1,5 +1,7 @@
 """The `fewbits` command. A subcommand's module loads only when it is called."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -74,6 +76,9 @@ def _is_interruption(error: BaseException | None) -> bool:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if arguments is None:  # collecting garbage among the libraries' objects is a quarter of a short command
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     words = sys.argv[1:] if arguments is None else list(arguments)
     if os.environ.get("WORLD_SIZE", "1") == "1" or "TORCHELASTIC_RUN_ID" not in os.environ:
         return _run(words)

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csgraph
+from scipy.sparse import csgraph, csr_array
 from scipy.special import xlogy
 
 from fewbits.density.arrays import Training
@@ -18,15 +18,25 @@ from fewbits.memory import require_memory
 from fewbits.threads import blocks, map_blocks
 
 
+def _products(marks: np.ndarray) -> np.ndarray:
+    return np.vstack(map_blocks(lambda some: marks[:, some].T @ marks, marks.shape[1], 256))
+
+
 def mutual_information(data: Training, n_values: np.ndarray) -> np.ndarray:
     """Between every two columns, from the joint counts of all their values."""
     starts, total, n = np.r_[0, n_values.cumsum()[:-1]], int(n_values.sum()), len(data.train)
     require_memory(24 * total**2, f"the joint counts of {total:,} values")
     joint = np.zeros((total, total))
+    is_sparse = total > 12 * len(n_values)  # below that, a dense product is the quicker
     for part in blocks(n, max(256, 2**24 // total)):
-        marks = np.zeros((part.stop - part.start, total), np.float32)
-        np.put_along_axis(marks, coded(data.rows[data.train[part]]) + starts, 1, axis=1)
-        joint += np.vstack(map_blocks(lambda some, marks=marks: marks[:, some].T @ marks, total, 256))  # type: ignore[misc]
+        places = coded(data.rows[data.train[part]]) + starts
+        ones, bounds = np.ones(places.size, np.float32), np.arange(len(places) + 1) * len(n_values)
+        marks = csr_array((ones, places.ravel(), bounds), (len(places), total))
+        if is_sparse:
+            counts = (marks.T @ marks).tocoo()
+            joint[counts.coords] += counts.data
+        else:
+            joint += _products(marks.toarray())
     joint /= n
     entropies = -np.add.reduceat(np.add.reduceat(xlogy(joint, joint, out=joint), starts, axis=0), starts, axis=1)
     return np.add.outer(entropies.diagonal(), entropies.diagonal()) - entropies

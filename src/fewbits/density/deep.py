@@ -23,7 +23,7 @@ MOST_LAYERS = 1000
 
 
 class _WithinMemory(TorchFunctionMode):
-    """Refuses a network as soon as it outgrows memory. The meta device could count it first, but takes a second to load."""
+    """Refuses a network as soon as it outgrows memory. The meta device would do, but takes a second to load."""
 
     def __init__(self, bytes_per_weight: int) -> None:
         self.each, self.size = bytes_per_weight, 0
@@ -83,6 +83,7 @@ class Deep(ByGradient):
         seed: int,
         checkpoint: Location | None,
         data_digest: Callable[[], str],
+        prepare: Callable[[Any], None] = lambda network: None,
     ) -> list[dict[str, float]]:
         """loss(batch of items, seed) is this rank's part of a mean over values. Returns the history."""
         n_batches, epochs = -(-len(items) // batch_size), self.max_epochs
@@ -93,6 +94,7 @@ class Deep(ByGradient):
             torch.manual_seed(seed)
             with _WithinMemory(24):
                 self._module = self._new_network()
+            prepare(self._module)
             return Muon(self.network, loss, validate, self.learning_rate or self._rate, self._decay, seed, state)
 
         def identity() -> str:

@@ -11,6 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import glu, linear, pad
 
+from fewbits.training.products import Linear
+
 REACH = 3  # of the first layer, in each direction; it leaves no gap between the later layers' dilated taps
 DILATIONS = 1, 2, 4
 CONTRAST = 16
@@ -38,7 +40,7 @@ class Layer(nn.Module):
         super().__init__()
         self.dilation = dilation
         self.vertical = nn.Conv2d(upper, 2 * upper, (2, 3), dilation=dilation, padding=(0, dilation))
-        self.horizontal, self.out = nn.Linear(2 * width + upper, 2 * width), nn.Linear(width, width, bias=False)
+        self.horizontal, self.out = Linear(2 * width + upper, 2 * width), Linear(width, width, bias=False)
 
     def descend(self, padded: Tensor) -> Tensor:
         """The vertical stack's next values, from its present ones with `dilation` more rows above."""

@@ -6,12 +6,13 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import dropout, layer_norm, linear, scaled_dot_product_attention
+from torch.nn.functional import dropout, layer_norm, scaled_dot_product_attention
 
 from fewbits.density.sequence import SequenceDensity
 from fewbits.errors import InputError, check_count
 from fewbits.estimator import options
 from fewbits.training.devices import mixed
+from fewbits.training.products import Linear, linear
 
 Visit = Callable[[int, str, Tensor], Tensor]  # sees a layer's "mlp" or "residual" values, and may change them
 
@@ -67,7 +68,7 @@ class Decoder(nn.Module):
     def __init__(self, n_inputs: int, n_outputs: int, model: "Transformer") -> None:
         super().__init__()
         self.context, self.dropout, self.pairs = model.context, model.dropout, model.width // model.heads // 2
-        self.embedding, self.head = nn.Embedding(n_inputs, model.width), nn.Linear(model.width, n_outputs)
+        self.embedding, self.head = nn.Embedding(n_inputs, model.width), Linear(model.width, n_outputs)
         mlp_width = model.mlp_width or 4 * model.width
         self.blocks: Any = nn.ModuleList(Block(model.width, model.heads, mlp_width) for _ in range(model.depth))
 
@@ -94,7 +95,7 @@ class Decoder(nn.Module):
         with mixed(ids.device, self.training):
             for layer, block in enumerate(self.blocks):
                 x = x + self._dropped(block.attend(x, *places, cache[layer] if cache else None))
-                hidden = visit(layer, "mlp", linear(_normed(x), block.up).relu_())
+                hidden = visit(layer, "mlp", linear(_normed(x), block.up).relu())
                 x = visit(layer, "residual", x + self._dropped(linear(hidden, block.down)))
         return self.head(_normed(x))
 

@@ -93,8 +93,8 @@ class Coder:
         columns = aligned_zeros((dim, padded(n_atoms)), dtype)
         np.multiply(atoms.T, scales, out=columns[:, :n_atoms], casting="same_kind")
         k = min(self.k or n_atoms, n_atoms, n_atoms if self.method == "mp" else dim)
-        # Without the Gram matrix each step computes its own row of it, about eight times less efficiently.
-        with_gram = not masked and 8 * n_rows * min(k, 16) > n_atoms and n_atoms**2 * columns.itemsize <= LARGEST_GRAM
+        # Without the Gram matrix each step computes its own row of it, several times less efficiently.
+        with_gram = not masked and 5 * n_rows * min(k, 16) > n_atoms and n_atoms**2 * columns.itemsize <= LARGEST_GRAM
         gram = aligned_zeros((n_atoms * with_gram, columns.shape[1]), dtype)
         map_blocks(lambda part: _fill_gram(gram, columns, part), len(gram), 512)
         energies = np.einsum("ij,ij->j", columns, columns)[None]

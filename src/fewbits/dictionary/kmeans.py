@@ -12,6 +12,7 @@ from fewbits.kernels.sparse import squared_lengths
 from fewbits.threads import map_blocks
 
 SEEDING_ROWS = 20  # for each centre
+SEEDING_WIDTH = 128
 
 
 def _ranked_distances(atoms: np.ndarray) -> Any:
@@ -78,7 +79,10 @@ class KMeans(AlternatingDictionary):
         from sklearn.cluster import kmeans_plusplus
 
         seed = int(generator.integers(2**31))
-        return sample[kmeans_plusplus(sample - sample.mean(axis=0), self.n_components, random_state=seed)[1]]
+        points = sample - sample.mean(axis=0)
+        if points.shape[1] > 2 * SEEDING_WIDTH:  # a random projection keeps distances well enough to start from
+            points = points @ generator.standard_normal((points.shape[1], SEEDING_WIDTH))
+        return sample[kmeans_plusplus(points, self.n_components, random_state=seed)[1]]
 
     def _code_with(self, rows: Rows, atoms: np.ndarray) -> sparse.csr_array:
         distances = _ranked_distances(atoms)

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import platform
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -18,21 +17,19 @@ from fewbits.errors import InputError, first_line
 from fewbits.lm.protocol import Edit, Site
 from fewbits.lm.view import View
 from fewbits.training.devices import torch_device
+from fewbits.training.products import HAS_ONEDNN, linear
 
 MLP_OUTPUTS = {"down_proj", "c_proj", "dense_4h_to_h", "fc2", "fc_out", "w2"}
-ONEDNN_ROWS = 32  # with fewer, repacking the weights costs more than it saves
 
 
 class _OneDnnProducts(TorchFunctionMode):
-    """Sends float32 linear layers to oneDNN. PyTorch's default, MKL, leaves AMD's wide vector units idle."""
+    """Sends a model's linear layers through `products.linear`."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in (nn.functional.linear, torch.addmm) and len(args) == 3 and not kwargs:
             x, weight, bias = (args[1], args[2].T, args[0]) if func is torch.addmm else args
-            plain = type(weight) in (nn.Parameter, torch.Tensor) and weight.ndim == 2
-            if plain and x.dtype == weight.dtype == torch.float32 and x.numel() >= ONEDNN_ROWS * x.shape[-1]:  # noqa: SIM102
-                if x.is_cpu and (bias is None or bias.ndim == 1):
-                    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+            if type(weight) in (nn.Parameter, torch.Tensor) and weight.ndim == 2 and (bias is None or bias.ndim == 1):
+                return linear(x, weight, bias)
         return func(*args, **(kwargs or {}))
 
 
@@ -159,7 +156,7 @@ class HuggingFaceModel(View):
                     module.training = False
                     stack.callback(setattr, module, "training", True)
             stack.enter_context(torch.no_grad())
-            if torch.backends.mkldnn.is_available() and platform.machine().lower() in ("x86_64", "amd64"):
+            if HAS_ONEDNN:
                 stack.enter_context(_OneDnnProducts())
             yield
 

@@ -19,7 +19,7 @@ from fewbits.tables.spelling import TRUTHS, UNITS, Cells, Spelling
 
 MOST_CATEGORIES, MOST_SPIKES = 1000, 128
 FEW_VALUES, LEAST_SPIKE = 24, 8
-BENDING_GAIN = 0.2  # nats; short of that, a straight scale keeps straight relations between columns
+BENDING_GAIN = 0.6  # nats; short of that, a straight scale keeps straight relations between columns
 DAY = 86400
 
 

@@ -178,7 +178,8 @@ class TableModel(Deep, Density):
         def data_digest() -> str:
             return digest(None, {"train": cells, "valid": held})
 
-        self.history_ = self._train(np.arange(len(train)), batch_size, loss, validate, seed, checkpoint, data_digest)
+        task = np.arange(len(train)), batch_size, loss, validate, seed, checkpoint, data_digest
+        self.history_ = self._train(*task, lambda network: network.start_from(cells[:, :, 0]))
 
     def spelling(self) -> Spelling:
         return Spelling(self.decimal, self.day_first)

@@ -9,9 +9,10 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import dropout, logsigmoid, silu
+from torch.nn.functional import logsigmoid, silu
 
 from fewbits.tables.columns import Column, Numbers
+from fewbits.training.products import linear
 
 CURVES = 6
 LOGIT_LIMIT = 30  # so that a softmax needs no maximum
@@ -82,6 +83,14 @@ class TableNetwork(nn.Module):
         self.bias.data[whole.n_units :].view(-1, 2, CURVES).copy_(spread)
         self._layouts: dict[Any, Layout] = {}
 
+    def start_from(self, units: np.ndarray) -> None:
+        """Give each unit its share of these (rows, columns)."""
+        whole = self.layout()
+        counts = np.bincount((units + whole.bounds[:-1])[units >= 0].astype(int), minlength=whole.n_units) + 0.2
+        curves = whole.curves.view(-1, CURVES).numpy()
+        counts[curves] = counts[curves[:, :1]] / CURVES
+        self.bias.data[: whole.n_units] = torch.tensor(np.log(counts / len(units)))
+
     def layout(self, t: int | None = None) -> Layout:
         """Of column t alone, or of all."""
         if (key := (t, self.bias.device)) not in self._layouts:
@@ -89,15 +98,18 @@ class TableNetwork(nn.Module):
         return self._layouts[key]
 
     def heard(self, cells: Tensor, seen: Tensor, t: int | None = None) -> Tensor:
-        """What the seen cells add to the first layer. With t, they are of that column alone."""
+        """What the seen cells add to the first layer, as (rows, width). With t, they are of that column alone."""
         weights = self.read if t is None else self.read[:, slice(*self.layout().bounds[t : t + 2])]
-        return weights @ self.layout(t).inputs(cells, seen)
+        return linear(self.layout(t).inputs(cells, seen).T, weights)
 
     def hidden(self, heard: Tensor) -> Tensor:
-        first, *biases = self.biases.view(-1, len(heard), 1)
+        first, *biases = self.biases.view(-1, heard.shape[1])
         x = heard + first
         for weights, bias in zip(self.layers, biases):
-            x = x + dropout(silu(torch.addmm(bias, weights, x)), self.dropout, self.training)
+            change = silu(linear(x, weights, bias))
+            if self.training:  # rand is several times quicker than PyTorch's own dropout
+                change = change * torch.rand_like(change).ge_(self.dropout).div_(1 - self.dropout)
+            x = x + change
         return x
 
     def outputs(self, hidden: Tensor, t: int | None = None) -> Tensor:
@@ -106,7 +118,7 @@ class TableNetwork(nn.Module):
             whole, before = self.layout(), sum(isinstance(column, Numbers) for column in self.columns[:t])
             shapes = whole.n_units + 2 * CURVES * before + np.arange(self.layout(t).n_outputs - self.layout(t).n_units)
             rows = np.r_[slice(*whole.bounds[t : t + 2]), shapes]
-        return torch.addmm(self.bias[rows, None], self.write[rows] * (4 / len(hidden) ** 0.5), hidden)
+        return linear(self.write[rows] * (4 / hidden.shape[1] ** 0.5), hidden) + self.bias[rows, None]
 
     def forward(self, cells: Tensor, seen: Tensor, noise: Tensor | float = 0.0) -> Tensor:
         """The surprise of every cell, given the seen ones."""

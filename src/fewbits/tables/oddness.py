@@ -13,7 +13,8 @@ import torch
 
 from fewbits.tables.columns import Column, Numbers
 
-LEAST_SCALE = 0.3  # standard deviations
+LEAST_SCALE = 0.1  # standard deviations
+DISTANCE_WEIGHT = 2
 GROUPS, GROUP_ROWS = 4, 384  # of drawn rows; the nearest of each group stand in for the four nearest of all
 
 
@@ -40,7 +41,7 @@ class Oddness:
         self = cls(scales, np.zeros(len(scales)), drawn, np.zeros(()))
         self.usual = self._of_cells(judged).sum(axis=0) / counts
         of_numbers = np.median(self._of_cells(judged)[:, numeric].sum(axis=1)) * numeric.mean()
-        self.weight = np.asarray(of_numbers / (np.median(self._distances(points)) + LEAST_SCALE**2))
+        self.weight = np.asarray(DISTANCE_WEIGHT * of_numbers / (np.median(self._distances(points)) + LEAST_SCALE**2))
         return self
 
     def _of_cells(self, judged: np.ndarray) -> np.ndarray:

@@ -95,7 +95,7 @@ class Block:
         walk(step, choose, places)
 
     def _silence(self) -> Tensor:
-        return self.cells.new_zeros(len(self.network.read), len(self.values))
+        return self.cells.new_zeros(len(self.values), len(self.network.read))
 
     def judged(self) -> np.ndarray:
         """(rows, columns, 3): each cell given those before it; see `_judged`. A hole has NaN."""

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from fewbits import ranks
 from fewbits.training.loop import State
+from fewbits.training.products import linear
 from fewbits.training.stopping import Schedule
 
 MOMENTUM, BETA1, BETA2 = 0.93, 0.9, 0.98
@@ -21,14 +22,20 @@ DECAY_SHARE = 0.7
 LONGEST_GRADIENT = 1.0
 
 
+def _products(a: Tensor, b: Tensor) -> Tensor:
+    """a @ b.mT. Large matrices are quicker one at a time on a CPU."""
+    return torch.stack(list(map(linear, a, b))) if a.is_cpu and a.shape[1] >= 128 else a @ b.mT
+
+
 def orthogonalised(matrices: Tensor) -> Tensor:
     """A stack of matrices with their singular values brought near 1, by Newton–Schulz steps."""
     tall = matrices.shape[1] > matrices.shape[2]
     x = matrices.mT if tall else matrices
-    x = x / (x.norm(dim=(1, 2), keepdim=True) + 1e-12)
+    x = (x / (x.norm(dim=(1, 2), keepdim=True) + 1e-12)).contiguous()
     for _ in range(5):
-        square = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(square, square, square, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+        square = _products(x, x)
+        mixing = _products(square, square).mul_(2.0315).sub_(square, alpha=4.775)
+        x = _products(mixing, x.mT).add_(x, alpha=3.4445)
     return x.mT if tall else x
 
 
