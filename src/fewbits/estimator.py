@@ -103,6 +103,8 @@ class Model(BaseEstimator):
             for name, array in arrays.items():
                 owner, _, key = name.partition(".")
                 stored[owner] = {**stored.get(owner, {}), key: array} if key else array
+            if "device" in stored:  # the file may have come from another machine
+                stored["device"] = "cpu"
             model = cls(**{name: value for name, value in stored.items() if not name.endswith("_")})
             for name in filter(_is_fitted_name, stored):
                 setattr(model, name, stored[name])

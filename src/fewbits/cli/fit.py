@@ -2,7 +2,6 @@
 
 import inspect
 import json
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,22 +13,20 @@ from fewbits.cli.options import Command, Key, Lines, Overwrite, Quiet, check_out
 from fewbits.errors import check_count
 
 
-def _fit(
-    model: Any, read: Callable[[], tuple[Any, dict[str, Any]]], data: Path, out: Path, overwrite: bool, *others: Path
-) -> None:
+def _check(model: Any, out: Path, overwrite: bool, *inputs: Path) -> None:
     model.check_options()
-    check_output(out, overwrite, data, *others)
-    checkpoint = out.with_name(out.name + ".checkpoint")
-    resumable = "checkpoint" in inspect.signature(model.fit).parameters
-    rows, facts = read()
-    held_out = {"X_valid": facts.pop("X_valid")} if "X_valid" in facts else {}
-    model.fit(rows, **held_out, **({"checkpoint": checkpoint} if resumable else {}))
-    if not ranks.is_leader():
-        return
-    model.trained_on_ |= facts | {"file": data.resolve().name}
-    model.save(out)
-    if resumable:
-        checkpoint.unlink(missing_ok=True)
+    check_output(out, overwrite, *inputs)
+
+
+def _fit(model: Any, rows: Any, facts: dict[str, Any], data: Path, out: Path, **more: Any) -> None:
+    if "checkpoint" in inspect.signature(model.fit).parameters:
+        more["checkpoint"] = out.with_name(out.name + ".checkpoint")
+    model.fit(rows, **more)
+    if ranks.is_leader():
+        model.trained_on_ |= facts | {"file": data.resolve().name}
+        model.save(out)
+        if "checkpoint" in more:
+            more["checkpoint"].unlink(missing_ok=True)
 
 
 def _dictionary_command(model_class: Any) -> Command:
@@ -65,7 +62,8 @@ def _dictionary_command(model_class: Any) -> Command:
         check_count("size", size)
         check_count("patches", patches)
         patching, model = {"size": size, "whiten": whiten}, model_class(**options, verbose=not quiet)
-        _fit(model, lambda: dictionary_rows(data, key, None, patches, patching), data, out, overwrite)
+        _check(model, out, overwrite, data)
+        _fit(model, *dictionary_rows(data, key, None, patches, patching), data, out)
 
     return fit
 
@@ -113,15 +111,12 @@ def _density_command(model_class: Any) -> Command:
         model = model_class(**{k: _spelled(v) if k in spelled else v for k, v in options.items()})
         if hasattr(model, "verbose"):
             model.verbose = not quiet
-
-        def read() -> tuple[Any, dict[str, Any]]:
-            items, names = density_items(data, key, model, lines=lines)
-            model.trained_on_ = facts = {"names": names}
-            if valid or valid_key:
-                facts["X_valid"] = density_items(valid or data, valid_key, model, lines=lines)[0]
-            return items, facts
-
-        _fit(model, read, data, out, overwrite, valid or data)
+        _check(model, out, overwrite, data, valid or data)
+        items, names = density_items(data, key, model, lines=lines)
+        model.trained_on_, more = {"names": names}, {}  # the validation file must have the same names
+        if valid or valid_key:
+            more["X_valid"] = density_items(valid or data, valid_key, model, lines=lines)[0]
+        _fit(model, items, {"names": names}, data, out, **more)
 
     return fit
 

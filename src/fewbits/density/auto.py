@@ -159,5 +159,4 @@ class AutoDensity(Mixture):
             ]
         except KeyError as error:
             raise InputError(f"it lacks {error}") from error
-        self.device = "cpu"
         super()._check_restored()

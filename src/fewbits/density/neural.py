@@ -131,7 +131,6 @@ class NeuralDensity(ByGradient, VectorDensity):
 
     def _check_restored(self) -> None:
         super()._check_restored()
-        self.device = "cpu"  # the file may have come from another machine
         self._require_shapes(usual_=self.n_values_.shape)
         if not np.all((self.usual_ >= 0) & (self.usual_ < self.n_values_)):
             raise InputError("usual_ is out of range")

@@ -148,7 +148,6 @@ class PixelCNN(Deep, ArrayDensity):
 
     def _check_restored(self) -> None:
         super()._check_restored()
-        self.device = "cpu"  # the file may have come from another machine
         if np.ptp(self.n_values_) or np.any(np.diff(self.order_) != 1):
             raise InputError("its pixels are not alike and in reading order")
         self._hold(self.weights_)

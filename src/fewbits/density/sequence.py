@@ -275,13 +275,9 @@ class SequenceDensity(Deep, Density):
             drawn = [
                 item + self.vocabulary.decode(own[len(given) :]) for item, given, own in zip(items, prompts, drawn)
             ]
-        return (
-            drawn[0]
-            if alone
-            else drawn
-            if self.vocabulary_ or self.ends_ or np.ptp(list(map(len, drawn)))
-            else np.array(drawn)
-        )
+        if alone:
+            return drawn[0]
+        return drawn if self.vocabulary_ or self.ends_ or np.ptp(list(map(len, drawn))) else np.array(drawn)
 
     def sample(self, n: int = 1, random_state: Any = None, temperature: float = 1.0, **choices: Any) -> Any:
         """n new texts or sequences. `length`, `top_k` and `top_p` are those of `complete`."""
@@ -291,7 +287,6 @@ class SequenceDensity(Deep, Density):
 
     def _check_restored(self) -> None:
         self.check_options()
-        self.device = "cpu"  # the file may have come from another machine
         if self.vocabulary_ is not None:
             self.vocabulary = Vocabulary(**self.vocabulary_)
             self.n_values_ = len(self.vocabulary.pieces)

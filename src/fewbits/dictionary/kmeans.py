@@ -1,5 +1,6 @@
 """k-means: the dictionary whose code is one nearest atom, with weight 1."""
 
+from dataclasses import KW_ONLY
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from scipy import sparse
 from fewbits.data.rows import Rows, block_rows, sample_rows
 from fewbits.dictionary.alternating import AlternatingDictionary
 from fewbits.dictionary.codes import stack_codes
+from fewbits.estimator import options
 from fewbits.kernels.sparse import squared_lengths
 from fewbits.threads import map_blocks
 
@@ -30,6 +32,7 @@ def _ranked_distances(atoms: np.ndarray) -> Any:
     return distances
 
 
+@options
 class KMeans(AlternatingDictionary):
     """Lloyd's algorithm. components_ are the centres, and transform gives a 1 at each row's nearest.
 
@@ -53,24 +56,14 @@ class KMeans(AlternatingDictionary):
 
     _inits = ("k-means++", "data")
 
-    def __init__(
-        self,
-        n_components: int = 8,
-        init: Any = "k-means++",
-        *,
-        max_iter: int = 100,
-        escape: bool = True,
-        tol: float = 1e-4,
-        random_state: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self.n_components = n_components
-        self.init = init
-        self.max_iter = max_iter
-        self.escape = escape
-        self.tol = tol
-        self.random_state = random_state
-        self.verbose = verbose
+    n_components: int = 8
+    init: Any = "k-means++"
+    _: KW_ONLY
+    max_iter: int = 100
+    escape: bool = True
+    tol: float = 1e-4
+    random_state: int | None = None
+    verbose: bool = False
 
     def _drawn_atoms(self, rows: Rows, generator: np.random.Generator) -> np.ndarray:
         sample = sample_rows(rows, max(SEEDING_ROWS * self.n_components, 4096), generator).astype(np.float64)

@@ -1,6 +1,7 @@
 """K-SVD (Aharon, Elad and Bruckstein 2006)."""
 
 from collections.abc import Callable
+from dataclasses import KW_ONLY
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from fewbits.dictionary.alternating import AlternatingDictionary
 from fewbits.dictionary.coders import GREEDY, Coder
 from fewbits.dictionary.codes import residuals, unit_rows
 from fewbits.errors import InputError
+from fewbits.estimator import options
 from fewbits.kernels.atoms import power_sweep
 from fewbits.kernels.sparse import by_column
 from fewbits.memory import require_memory
@@ -33,6 +35,7 @@ def exact_sweep(
             residual[rows[first:last]] = share - np.outer(share @ atom, atom)
 
 
+@options
 class KSVD(AlternatingDictionary):
     """A dictionary whose atoms are refitted one at a time, each together with its weights.
 
@@ -64,34 +67,19 @@ class KSVD(AlternatingDictionary):
         Show progress on standard error.
     """
 
-    def __init__(
-        self,
-        n_components: int = 256,
-        k: int | None = 8,
-        coder: str | Callable[[np.ndarray, np.ndarray], Any] = "omp",
-        max_iter: int = 20,
-        init: Any = "data",
-        escape: bool = True,
-        *,
-        max_error: float | None = None,
-        alpha: float | None = None,
-        positive: bool = False,
-        tol: float = 1e-6,
-        random_state: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self.n_components = n_components
-        self.k = k
-        self.coder = coder
-        self.max_iter = max_iter
-        self.init = init
-        self.escape = escape
-        self.max_error = max_error
-        self.alpha = alpha
-        self.positive = positive
-        self.tol = tol
-        self.random_state = random_state
-        self.verbose = verbose
+    n_components: int = 256
+    k: int | None = 8
+    coder: str | Callable[[np.ndarray, np.ndarray], Any] = "omp"
+    max_iter: int = 20
+    init: Any = "data"
+    escape: bool = True
+    _: KW_ONLY
+    max_error: float | None = None
+    alpha: float | None = None
+    positive: bool = False
+    tol: float = 1e-6
+    random_state: int | None = None
+    verbose: bool = False
 
     def _coder(self) -> Coder:
         k = self.k if self.coder in GREEDY else None

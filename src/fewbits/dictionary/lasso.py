@@ -1,6 +1,7 @@
 """Dictionary learning with an L1 penalty, in full batches or online (Mairal et al. 2010)."""
 
 from collections.abc import Iterator
+from dataclasses import KW_ONLY
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from fewbits.dictionary.alternating import AlternatingDictionary
 from fewbits.dictionary.coders import Coder
 from fewbits.dictionary.codes import squared_errors
 from fewbits.errors import check_choice, check_count
+from fewbits.estimator import options
 from fewbits.kernels.atoms import add_statistics, least_squares_sweep
 from fewbits.memory import require_memory
 from fewbits.threads import blocks, serial_blas
@@ -37,6 +39,7 @@ class _Statistics:
             least_squares_sweep(self.of_codes, self.of_rows, atoms)
 
 
+@options
 class LassoDictionary(AlternatingDictionary):
     """Minimises ½‖x − z·atoms‖² + alpha·‖z‖₁ over codes and atoms. Atoms have length 1, or the penalty would vanish.
 
@@ -66,32 +69,18 @@ class LassoDictionary(AlternatingDictionary):
         Show progress on standard error.
     """
 
-    def __init__(
-        self,
-        n_components: int = 256,
-        alpha: float = 0.15,
-        coder: str = "lasso",
-        *,
-        max_iter: int | None = None,
-        batch_size: int | None = 512,
-        init: Any = "data",
-        escape: bool = True,
-        positive: bool = False,
-        tol: float = 1e-6,
-        random_state: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self.n_components = n_components
-        self.alpha = alpha
-        self.coder = coder
-        self.max_iter = max_iter
-        self.batch_size = batch_size
-        self.init = init
-        self.escape = escape
-        self.positive = positive
-        self.tol = tol
-        self.random_state = random_state
-        self.verbose = verbose
+    n_components: int = 256
+    alpha: float = 0.15
+    coder: str = "lasso"
+    _: KW_ONLY
+    max_iter: int | None = None
+    batch_size: int | None = 512
+    init: Any = "data"
+    escape: bool = True
+    positive: bool = False
+    tol: float = 1e-6
+    random_state: int | None = None
+    verbose: bool = False
 
     def _coder(self) -> Coder:
         return Coder(self.coder, alpha=self.alpha, positive=self.positive)

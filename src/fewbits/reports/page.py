@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-INK, ACCENT, GREY = "#2b2926", "#d9622b", "#8a847b"
+ACCENT, GREY = "#d9622b", "#8a847b"
 _STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "fewbits",

@@ -257,7 +257,6 @@ class SparseAutoencoder(ByGradient, OffsetDictionary):
 
     def _check_restored(self) -> None:
         self.check_options()
-        self.device = "cpu"  # the file may have come from another machine
         n_features, dim = len(self.components_), self.n_features_in_
         self._require_shapes(encoder_=(n_features, dim), components_=(n_features, dim), encoder_bias_=(n_features,))
         self._require_shapes(mean_=(dim,), decoder_bias_=(dim,))

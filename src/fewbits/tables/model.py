@@ -288,7 +288,6 @@ class TableModel(Deep, Density):
 
     def _check_restored(self) -> None:
         self.check_options()
-        self.device = "cpu"  # the file may have come from another machine
         codecs: dict[str, Any] = dict.fromkeys(CATEGORIES, Categories) | dict.fromkeys(NUMBERS, Numbers)
         self.modelled = [codecs[own["kind"]](**own) for own in self.columns_ if own["kind"] not in LEFT_OUT]
         width, numbers = len(self.modelled), sum(isinstance(own, Numbers) for own in self.modelled)
