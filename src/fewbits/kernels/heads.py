@@ -90,6 +90,10 @@ def draw(logits: np.ndarray, values: np.ndarray, uniform: np.ndarray, temperatur
         sharpness = 1.0 if given >= 0 else 1 / max(temperature, 1e-300)
         if size == 2:  # one exponential, and no branch to mispredict
             weights[best], weights[1 - best] = 1.0, np.exp((logits[i, 1 - best] - logits[i, best]) * sharpness)
+        elif size > 32:  # here the exponentials are most of the work
+            for v in range(size):
+                power = np.float32((logits[i, v] - logits[i, best]) * sharpness)
+                weights[v] = _exp(power) * (power > -40)
         else:
             for v in range(size):
                 weights[v] = np.exp((logits[i, v] - logits[i, best]) * sharpness)
@@ -111,20 +115,28 @@ def logistic_bins(weights: np.ndarray, means: np.ndarray, slopes: np.ndarray, n_
 
     Away from the mean the odds fall by one factor with each bin, so they need no exponential of their own.
     """
-    found, odds = np.full((weights.shape[1], n_values), 1e-300), np.empty(n_values + 1)
+    found, powers, beyond = np.full((weights.shape[1], n_values), 1e-300), np.ones(2 * n_values), np.empty(n_values)
     for i in range(len(found)):
         for c in range(len(weights)):
-            mean, slope, out = np.float64(means[c, i]), np.float64(slopes[c, i]), found[i]
-            middle, factor = int(min(max(mean + 0.5, 0), n_values - 1)) if mean == mean else 0, np.exp(-slope)
-            up = np.exp(min((mean - middle - 0.5) * slope, 300))
-            down = np.exp(min((middle - 0.5 - mean) * slope, 300))
-            for edge in range(middle + 1, n_values):
-                odds[edge], up = up, up * factor if up > 1e-150 else 0.0
-            for edge in range(middle, 0, -1):
-                odds[edge], down = down, down * factor if down > 1e-150 else 0.0
-            odds[0] = odds[n_values] = 0  # the first and last bins take the tails
-            for edge in range(n_values):
-                odds[edge] = weights[c, i] * odds[edge] / (1 + odds[edge])  # now the weight beyond that edge
-            for v in range(n_values):
-                out[v] += abs(odds[v + 1] - odds[v]) if v != middle else max(weights[c, i] - odds[v] - odds[v + 1], 0)
+            mean, slope, weight = np.float64(means[c, i]), np.float64(slopes[c, i]), np.float64(weights[c, i])
+            middle = int(min(max(mean + 0.5, 0), n_values - 1)) if mean == mean else 0
+            known, factor, rest = 1, np.exp(-slope), weight
+            while known < n_values:  # by doubling, which vectorises
+                later, factor = powers[known:], factor if factor > 1e-100 else 0.0
+                for n in range(known):
+                    later[n] = powers[n] * factor
+                known, factor = 2 * known, factor * factor
+            for side in 1, -1:
+                count = n_values - 1 - middle if side == 1 else middle
+                odds = np.exp(max(-200, min((side * (mean - middle) - 0.5) * slope, 300)))
+                for n in range(count):
+                    beyond[n] = weight * odds * powers[n] / (1 + odds * powers[n])
+                beyond[count] = 0  # the first and last bins take the tails
+                rest, further = rest - beyond[0], beyond[1:]
+                above, below = found[i, middle + 1 :], found[i, :middle]
+                for n in range(count if side == 1 else 0):
+                    above[n] += abs(beyond[n] - further[n])
+                for n in range(0 if side == 1 else count):
+                    below[np.uint64(count - 1 - n)] += abs(beyond[n] - further[n])
+            found[i, middle] += max(rest, 0)
     return found

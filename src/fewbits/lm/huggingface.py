@@ -172,10 +172,10 @@ class HuggingFaceModel(View):
                 return self.network(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False)
             past, seen = cache or (None, 0)
             mask = ids.new_ones(len(ids), seen + ids.shape[1])
-            found = self.network(input_ids=ids, attention_mask=mask, past_key_values=past, use_cache=True)
-        if getattr(found, "past_key_values", None) is None:
+            found = self.network(input_ids=ids, attention_mask=mask, cache=past, use_cache=True)
+        if getattr(found, "cache", None) is None:
             raise InputError(f"{self.name} keeps no keys and values, so fewbits cannot generate with it.")
-        cache[:] = found.past_key_values, mask.shape[1]
+        cache[:] = found.cache, mask.shape[1]
         return found
 
     def logits(self, ids: torch.Tensor, site: Site, edit: Edit, cache: list | None = None) -> torch.Tensor:

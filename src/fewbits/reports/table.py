@@ -18,10 +18,9 @@ def _binned(column: Column, real: np.ndarray, drawn: np.ndarray) -> tuple[list[s
     """The names of a few bins, and the bin of each real and drawn value; −1 for a hole."""
     if isinstance(column, Numbers):
         known = np.r_[real[np.isfinite(real)], drawn]
-        starts = np.unique(known)
-        if len(starts) > BINS:  # quantiles of the distinct values too, or a spike would swallow every bin
-            ends = [np.quantile(own, np.arange(4) / 4, method="lower") for own in (known, starts)]
-            starts = np.unique([*ends[0], *ends[1], np.quantile(known, 0.9, method="lower")])
+        distinct, counts = np.unique(known, return_counts=True)
+        spikes = np.flatnonzero(counts > len(known) / 5)  # each gets a bin of its own
+        starts = np.unique(distinct.take([*np.arange(BINS) * len(distinct) // BINS, *spikes, *spikes + 1], mode="clip"))
         lasts = [known[(known >= low) & (known < high)].max() for low, high in pairwise([*starts, np.inf])]
         names = [
             a if a == b else f"{a} to {b}" for a, b in zip(column.spelled(starts), column.spelled(np.array(lasts)))
