@@ -38,7 +38,9 @@ def write_files(page):
     table.mask(table.index.to_numpy()[:, None] % 9 == range(table.shape[1])).to_csv("gaps.csv", index=False)
 
 
-@pytest.mark.parametrize("page", [own for own in PAGES if "```" in own.read_text("utf-8")], ids=lambda own: own.stem)
+@pytest.mark.parametrize(
+    "page", [own for own in PAGES if re.search("```(python|sh)", own.read_text("utf-8"))], ids=lambda own: own.stem
+)
 def test_snippets_run(page, tmp_path, monkeypatch, command, tiny_model):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("fewbits.training.loop.Budget.__init__", brief(Budget.__init__))

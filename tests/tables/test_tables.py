@@ -42,9 +42,7 @@ TRAIN, TEST = customers(1200, 0), customers(1000, 1)
 
 @pytest.fixture(scope="module")
 def model():
-    return fb.TableModel(width=32, max_epochs=150, random_state=0).fit(
-        TRAIN.assign(price=TRAIN.price.mask(TRAIN.index % 9 == 0))
-    )
+    return fb.TableModel(random_state=0).fit(TRAIN.assign(price=TRAIN.price.mask(TRAIN.index % 9 == 0)))
 
 
 @pytest.fixture

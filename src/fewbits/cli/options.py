@@ -68,6 +68,8 @@ def options_of(*sources: Any, skip: Collection[str] = (), **overrides: Any) -> C
                         "--no-" + name.replace("_", "-") if p.default is True or p.annotation == bool | None else ()
                     )
                     described = Parameter(FLAGS.get(name), help=helps[name], negative=negative)
+                    if overrides.get(name) == str | None and p.default is not None:  # as the user would type it
+                        p = p.replace(default=str(p.default).strip("(,)"))
                     parameters[name] = p.replace(
                         kind=p.KEYWORD_ONLY, annotation=Annotated[overrides.get(name, p.annotation), described]
                     )
