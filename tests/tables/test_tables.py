@@ -78,6 +78,8 @@ def test_kinds_are_inferred_and_can_be_overridden(model):
         ("weight", [str(i * 7919 % 10007) for i in range(100)], "integer"),
         ("day", ["3 Feb 2021", "14 Mar 2021"] * 30, "date"),
         ("day", ["25/12/21", "01/02/22"] * 30, "date"),
+        ("time", ["3/14/2021 2:30 PM", "3/2/2021 12:05 AM"] * 30, "date"),
+        ("mass", [f"1.{i}e30" for i in range(60)], "real"),
         ("empty", ["", "?"] * 30, "ignored"),
     ],
 )

@@ -71,7 +71,8 @@ def kind_of(cells: Cells, spelling: Spelling) -> str:
     if cells.column.dtype == "category":
         return "category"
     known = np.isfinite(numbers := spelling.numbers(cells))
-    if np.all(numbers[known] % 1 == 0):
+    is_float = cells.values.dtype.kind == "f" or (not cells.is_number and cells.texts.str.contains("[eE]").any())
+    if np.all(numbers[known] % 1 == 0) and not (is_float and np.abs(numbers[known]).max() > 2**63):
         return _of_whole_numbers(name, numbers[known], cells.counts[known])
     return "real"
 

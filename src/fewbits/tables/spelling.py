@@ -98,7 +98,8 @@ class Cells:
         """Those that the first values could have."""
         found: dict[Any, None] = {}
         with warnings.catch_warnings(action="ignore"):
-            for text in self.texts[~self.blank][:3]:
+            # pandas guesses a 12-hour clock only from a morning hour.
+            for text in self.texts[~self.blank][:3].str.replace(r"\d+(:[\d:]+ ?)[AaPp][Mm]$", r"11\1AM", regex=True):
                 if re.match(r"\d{4}-\d\d-\d\d", text):
                     found |= dict.fromkeys((guess_datetime_format(text), "ISO8601"))
                 elif len(text) < 40 and len(re.findall(r"\d+|[A-Za-z]{3,}", text)) >= 3:
