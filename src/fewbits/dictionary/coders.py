@@ -74,7 +74,7 @@ class Coder:
                 return code(rows[part], None)
             return code(np.where(known[part], rows[part], 0), np.array(known[part], order="C"))
 
-        most = max(64, BLOCK_CORRELATIONS // max(atoms.shape))
+        most = max(128, BLOCK_CORRELATIONS // max(atoms.shape))
         size = min(most, max(32, -(-len(rows) // 4)))  # a small batch is shared out too
         return stack_codes(map_blocks(block, len(rows), size), len(atoms), dtype)
 
