@@ -203,7 +203,7 @@ def test_the_commands_keep_cells_and_write_no_formula(tmp_path, command, monkeyp
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("fewbits.data.tables.BLOCK_CELLS", 800)
     TRAIN[:300].assign(plan=TRAIN.plan[:300].mask(TRAIN.seats < 1)).to_csv("a.csv", index=False, float_format="%.3f")
-    status, _, errors = command("fit", "table", "a.csv", "--kinds", "seats=category", "--max-epochs", 30, "--out", "m")
+    status, _, errors = command("fit", "table", "a.csv", "--kinds", "seats=category", "--seed", 0, "--out", "m")
     assert status == 0 and "text (left out): 'note'" in errors
     for words in ("score", "m", "a.csv"), ("impute", "m", "a.csv"), ("sample", "m", "--given", "plan==basic()"):
         for suffix in "csv", "parquet":
