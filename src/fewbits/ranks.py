@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -22,12 +23,12 @@ def is_leader() -> bool:
     return rank == 0
 
 
-def _watch(group: Any, ending: threading.Event, failed: list[bool]) -> None:
+def _watch(group: Any, ending: threading.Event, failed: threading.Event) -> None:
     """Ranks may wait long for one another's work, so it is this pulse that tells a dead one from a busy one."""
     import torch
 
     while True:
-        counts = torch.tensor([ending.wait(PULSE_SECONDS), any(failed)], dtype=torch.int32)
+        counts = torch.tensor([ending.wait(PULSE_SECONDS), failed.is_set()], dtype=torch.int32)
         try:
             torch.distributed.all_reduce(counts, group=group)
         except RuntimeError:
@@ -37,7 +38,7 @@ def _watch(group: Any, ending: threading.Event, failed: list[bool]) -> None:
             os._exit(1)
         if counts[1] or counts[0] == size:
             return
-        threading.Event().wait(0.02)
+        time.sleep(0.02)
 
 
 @contextmanager
@@ -55,14 +56,15 @@ def joined(init_method: str = "env://") -> Iterator[None]:
     backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() and distributed.is_nccl_available() else "gloo"
     place = {"rank": int(os.environ["RANK"]), "world_size": int(os.environ["WORLD_SIZE"])}
     distributed.init_process_group(backend, init_method, timedelta(days=1), **place)  # type: ignore[arg-type]
-    (rank, size), ending, failed = place.values(), threading.Event(), [True]
+    (rank, size), ending, failed = place.values(), threading.Event(), threading.Event()
     group = distributed.new_group(backend="gloo", timeout=timedelta(seconds=SILENT_SECONDS))
-    console.quiet, failed[0] = rank > 0, False
+    console.quiet = rank > 0
     (pulse := threading.Thread(target=_watch, args=(group, ending, failed), daemon=True)).start()
     try:
         yield
     except BaseException as error:
-        failed[0] = not isinstance(error, SystemExit) or bool(error.code)
+        if not isinstance(error, SystemExit) or error.code:
+            failed.set()
         raise
     finally:
         ending.set()
@@ -80,14 +82,9 @@ def _together(name: str, *arguments: Any) -> None:
         raise ConnectionError(f"{LOST[:-1]} ({first_line(error)[-120:]})") from error
 
 
-def share(total: int) -> slice:
-    """This rank's part of range(total)."""
-    return slice(total * rank // size, total * (rank + 1) // size)
-
-
 def some_of(total: int) -> tuple[slice, int]:
-    """`share`, and its weight: with fewer items than ranks, an idle rank takes the first item at no weight."""
-    own = share(total)
+    """This rank's part of range(total), and its weight: an idle rank takes the first item at no weight."""
+    own = slice(total * rank // size, total * (rank + 1) // size)
     return (own, 1) if own.stop > own.start else (slice(1), 0)
 
 

@@ -49,9 +49,7 @@ def score(model: TableModel, data: Path, out: Path, surprise: bool, explain: boo
         totals[:] += len(added), added["log_probability"].sum(), np.sum(added["p_value"] <= 0.05)
         if surprise:
             added = pd.concat([added, model.surprise(sheet).iloc[:, sheet.places].add_prefix("surprise_")], axis=1)
-        yield _beside(
-            sheet.frame, added.apply(spelled, decimal=sheet.spelling.decimal or ".") if _is_csv(out) else added
-        )
+        yield _beside(sheet.frame, added.apply(spelled, decimal=sheet.spelling.mark) if _is_csv(out) else added)
 
     _rewrite(model, data, out, work)
     n, nats, flagged = totals

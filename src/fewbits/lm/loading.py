@@ -11,10 +11,11 @@ def load(path: Location) -> Any:
     """A model, a run, a sweep, or an autoencoder of SAELens, sparsify or Gemma Scope. Nothing in any is executed."""
     if not Path(path).is_dir() and Path(path).suffix.lower() != ".npz":
         return load_model(path)
+    from fewbits.lm.folder import MANIFEST
     from fewbits.lm.run import Run
     from fewbits.lm.sweep import SWEEP, Sweep
     from fewbits.sae.exchange import is_foreign, read_foreign
 
     if (Path(path) / SWEEP).exists():
         return Sweep(path)
-    return read_foreign(Path(path)) if is_foreign(Path(path)) and not (Path(path) / "run.json").exists() else Run(path)
+    return read_foreign(Path(path)) if is_foreign(Path(path)) and not (Path(path) / MANIFEST).exists() else Run(path)

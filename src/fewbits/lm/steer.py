@@ -1,6 +1,7 @@
 """Generating with a feature raised or removed. Only that feature's part of the activations changes."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -50,7 +51,9 @@ def steer(
         torch.tensor(dictionary.scaled_atoms(feature)).float(),
         np.random.default_rng(seed_from(random_state)),
     )
-    tokens, mass, cache = np.full((length, 3), MISSING, np.int32), [], []  # type: ignore[var-annotated]
+    tokens, unwritten = np.full((length, 3), MISSING, np.int32), model.unwritten()
+    mass: Any = 0
+    cache: list = []
 
     def step(t: int, previous: np.ndarray) -> np.ndarray:
         def edit(values: torch.Tensor) -> torch.Tensor:
@@ -69,14 +72,15 @@ def steer(
         return logits if amount or remove else logits[[PLAIN] * 3]  # rows of a batch may be rounded differently
 
     def choose(place: int, logits: np.ndarray) -> np.ndarray:
-        logits[:, model.unwritten()] = -np.inf
-        mass[:] = [sum(mass, np.exp(log_softmax(logits, axis=1)))]
+        nonlocal mass
+        logits[:, unwritten] = -np.inf
+        mass += np.exp(log_softmax(logits, axis=1))
         draw(logits, tokens[place], np.full(3, generator.random()), float(temperature), np.zeros(3))
         tokens[place, SHADOW] = tokens[place, PLAIN]
         return tokens[place]
 
     walk(step, choose, range(length))
-    before, _, after = mass[0]
+    before, _, after = mass
     gained = [token for token in np.argsort(before - after)[:LIKELIER].tolist() if after[token] > 1.01 * before[token]]
     lead = len(model.text(opening[1:]))
     plain, steered = (model.text(opening[1:] + tokens[:, row].tolist())[lead:] for row in (PLAIN, STEERED))

@@ -9,6 +9,7 @@ from scipy.stats.contingency import association, crosstab
 from fewbits.reports.density import learning_plot
 from fewbits.reports.page import ACCENT, GREY, plot, render
 from fewbits.tables.columns import Column, Numbers
+from fewbits.tables.kinds import LEFT_OUT
 from fewbits.tables.model import TableModel
 
 COMPARED, ODDEST, BINS, MOST_PAIRED = 20_000, 12, 8, 24
@@ -63,9 +64,7 @@ def table_page(model: TableModel, X: Any) -> str:
         n_rows=len(scores),
         nats=-scores["log_probability"].mean(),
         flagged=np.mean(scores["p_value"] <= 0.05),
-        left_out={
-            name: kind for name, kind in model.kinds_.items() if name not in [own.name for own in model.modelled]
-        },
+        left_out={name: kind for name, kind in model.kinds_.items() if kind in LEFT_OUT},
         columns=columns,
         pairs=pairs,
         copies={name: np.mean(own == 0) for name, own in near.items()},

@@ -55,7 +55,8 @@ class Categories:
         for unit, text in reversed(list(enumerate(self.texts))):
             known |= {("loose", self._loose(text)): unit, _key(text): unit}
         found = [
-            known.get(_key(t), known.get(("loose", self._loose(t)), len(self.texts))) for t in cells.texts.tolist()
+            known[key] if (key := _key(text)) in known else known.get(("loose", self._loose(text)), len(self.texts))
+            for text in cells.texts.tolist()
         ]
         return cells.by_row(np.array(found, float))
 

@@ -64,7 +64,7 @@ class Sheet:
             if (holes := np.isnan(before)).any():
                 own, new = found.iloc[:, place], np.empty(len(holes), object)
                 if for_csv or infer_dtype(own) == "string":
-                    texts = column.spelled(after[holes], self.spelling.decimal or ".")
+                    texts = column.spelled(after[holes], self.spelling.mark)
                     new[holes] = list(map(inert, texts)) if for_csv else texts
                 else:
                     new[holes] = typed(column, after[holes], own.dtype).to_numpy(object)
@@ -98,9 +98,8 @@ def given_row(columns: Sequence[Column], given: Mapping, spelling: Spelling) -> 
     row = np.full(len(columns), np.nan)
     for t, value in zip(places_of(given, [column.name for column in columns], "the model"), given.values()):
         column = columns[t]
-        row[t] = column.read(Cells(pd.Series([value], pd.Index([1], name="given value"), name=column.name)), spelling)[
-            0
-        ]
+        cell = Cells(pd.Series([value], pd.Index([1], name="given value"), name=column.name))
+        row[t] = column.read(cell, spelling)[0]
         if np.isnan(row[t]) or (isinstance(column, Categories) and row[t] == len(column.values)):
             raise InputError(f"{value!r} is not a value that the model knows in the column {column.name!r}.")
         if isinstance(column, Numbers) and not column.low <= row[t] <= column.high:

@@ -63,7 +63,7 @@ def kind_of(cells: Cells, spelling: Spelling) -> str:
     if len(cells.values) <= 6 and set(cells.texts.str.lower()) <= TRUTHS.keys():
         return "boolean"
     if not cells.is_number:
-        numeric = cells.numeric["."] | cells.numeric[","]
+        numeric = cells.maybe_numeric
         share, padded = cells.share(numeric), cells.texts.str.fullmatch(r"0\d+|\+\d[\d ]{7,}").any()
         if padded or not (share == 1 or (share >= MOSTLY and numeric.sum() > 10)):
             is_date = any(cells.share(np.isfinite(cells.seconds(form))) >= MOSTLY for form in cells.date_formats())

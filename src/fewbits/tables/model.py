@@ -98,9 +98,7 @@ class TableModel(Deep, Density):
         names, spelling, asked = list(frame.columns), self.spelling(), self.kinds or {}
         places_of([name for name in names if str(name).strip()], names)
         given, cells = dict(zip(places_of(asked, names), asked.values())), [Cells(own) for _, own in frame.items()]
-        spelling.learn(
-            own for own in cells if not own.is_number and own.share(own.numeric["."] | own.numeric[","]) == 1
-        )
+        spelling.learn(own for own in cells if not own.is_number and own.share(own.maybe_numeric) == 1)
         self.columns_, self.modelled = [], list[Column]()
         for place, own in enumerate(cells):
             name = own.column.name = names[place] if type(names[place]) is int else str(names[place]).strip()
@@ -136,8 +134,8 @@ class TableModel(Deep, Density):
         valid, calibration = np.split(held, [n_valid])
         self._learn(train, valid, seed, checkpoint)
         usual, numeric = train[: 4 * BLOCK_ROWS], np.array([isinstance(own, Numbers) for own in self.modelled])
-        points = (standardised(self.modelled, own) for own in (usual, self._draw(GROUPS * GROUP_ROWS, seed)))
-        self.oddness_ = vars(Oddness.of(self._in_blocks(Block.judged, usual), next(points), next(points), numeric))
+        points = [standardised(self.modelled, own) for own in (usual, self._draw(GROUPS * GROUP_ROWS, seed))]
+        self.oddness_ = vars(Oddness.of(self._in_blocks(Block.judged, usual), points[0], points[1], numeric))
         self.calibration_ = np.sort(self._scores(calibration)[:, 1])
         self.trained_on_ = {"rows": len(train), "validation_rows": len(valid), "calibration_rows": len(calibration)}
         real = held[: int(np.clip(COMPARED_CELLS // (2 * train.size), 20, COMPARED_ROWS))]
@@ -214,7 +212,7 @@ class TableModel(Deep, Density):
 
     def score_samples(self, X: Any) -> np.ndarray:
         """log p of each row's known cells, in nats."""
-        return self._scores(self.sheet(X).values)[:, 0]
+        return self._in_blocks(lambda block: -np.nansum(block.judged()[:, :, 0], axis=1), self.sheet(X).values)
 
     def calibrate(self, X: Any) -> Self:
         """Base `p_values` on these rows instead. They must be ordinary ones that played no part in `fit`."""
@@ -235,7 +233,7 @@ class TableModel(Deep, Density):
             (places, values), texts = self._in_blocks(Block.oddest, sheet.values).T, np.full((2, len(found)), None)
             for t, column in enumerate(self.modelled):
                 texts[0, places == t] = str(sheet.frame.columns[sheet.places[t]]).strip()
-                texts[1, places == t] = column.spelled(values[places == t], sheet.spelling.decimal or ".")
+                texts[1, places == t] = column.spelled(values[places == t], sheet.spelling.mark)
             found["odd_column"], found["expected"] = (pd.array(own, "string") for own in texts)
         return found
 

@@ -140,7 +140,8 @@ class Block:
         outputs = [network.outputs(network.hidden(heard - self._heard(t)), t) for t in range(self.values.shape[1])]
         # Where nothing is amiss, a little of the surprise itself keeps a certain cell from being named.
         excess = np.nan_to_num([self._judged(t, own) @ [0.02, 1, 0] for t, own in enumerate(outputs)], nan=-1)
+        worst = excess.argmax(axis=0)
         for t, own in enumerate(outputs):
-            if (rows := (excess.argmax(axis=0) == t) & (excess[t] >= 0)).any():
+            if (rows := (worst == t) & (excess[t] >= 0)).any():
                 found[rows, 0], found[rows, 1] = t, self._best(t, own, rows, median=True)
         return found

@@ -56,7 +56,8 @@ class Cells:
         real = ~np.isnan(self.values.to_numpy(float)) if self.is_number else ~self.texts.isin(HOLES).to_numpy()
         self.codes = np.r_[np.where(real, real.cumsum() - 1, -1), -1][codes]
         self.values = self.values[real].reset_index(drop=True)
-        self.__dict__.pop("texts", None)
+        if not self.is_number:  # for numbers it is made only when asked for
+            self.texts = self.texts[real].reset_index(drop=True)
         self.counts = np.bincount(self.codes[self.codes >= 0], minlength=len(self.values))
 
     @cached_property
@@ -73,6 +74,10 @@ class Cells:
     def numeric(self) -> dict[str, np.ndarray]:
         """Which values are numbers, under each decimal mark."""
         return {mark: self.texts.str.fullmatch(pattern).to_numpy(bool) for mark, pattern in NUMBERS.items()}
+
+    @property
+    def maybe_numeric(self) -> np.ndarray:
+        return self.numeric["."] | self.numeric[","]
 
     def share(self, chosen: np.ndarray) -> float:
         """Of the rows that hold something."""
@@ -125,6 +130,11 @@ class Spelling:
 
     decimal: str | None = None
     day_first: bool | None = None
+
+    @property
+    def mark(self) -> str:
+        """The decimal mark to write."""
+        return self.decimal or "."
 
     def learn(self, columns: Iterable[Cells]) -> None:
         if self.decimal is None and len(marks := set().union(*(cells.marks() for cells in columns))) == 1:
