@@ -14,7 +14,7 @@ TOKENS = {
 
 
 def ours(name):
-    from fewbits.lm.harvest import plan_harvest
+    from fewbits.lm.activations.store import plan_harvest
 
     with tempfile.TemporaryDirectory() as cache:
         found = plan_harvest(name, topics.values(), None, "residual", TOKENS[name], 128, cache, "cpu", "utf-8", None)

@@ -30,7 +30,7 @@ def quality(held_out, rebuilt, n_used, n_features):
 
 def ours(train, held_out, target):
     import fewbits as fb
-    from fewbits.sae.trainer import Trainer
+    from fewbits.sae.step import Trainer
 
     train, held_out = train[:], held_out[:]
     sae, step = fb.SparseAutoencoder(8 * train.shape[1], K, random_state=0), Trainer.step

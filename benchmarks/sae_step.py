@@ -11,7 +11,7 @@ K, BATCH = 32, 4096
 
 def fewbits_step(first_batch, n_features, k, rate, dead=None):
     import fewbits as fb
-    from fewbits.sae import trainer
+    from fewbits.sae import step as trainer
 
     sae = fb.SparseAutoencoder(n_features, k, random_state=0).partial_fit(first_batch)
     if dead is None:

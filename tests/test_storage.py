@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from support import planted
 
 import fewbits as fb
-from fewbits.storage import load_arrays, save_arrays
+from fewbits.io.model_files import load_arrays, save_arrays
 
 
 @pytest.fixture(scope="module")

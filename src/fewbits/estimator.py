@@ -9,9 +9,10 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 import fewbits
-from fewbits.data.rows import Rows, checked_rows
-from fewbits.errors import InputError, first_line
-from fewbits.storage import Location, digest, load_arrays, save_arrays
+from fewbits.io.model_files import digest, load_arrays, save_arrays
+from fewbits.io.outputs import Location
+from fewbits.io.rows import Rows, checked_rows
+from fewbits.runtime.errors import InputError, first_line
 
 T = TypeVar("T")
 

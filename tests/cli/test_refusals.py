@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from fewbits.storage import load_arrays, save_arrays
+from fewbits.io.model_files import load_arrays, save_arrays
 
 FORMATS = Path(__file__).parents[1] / "formats"
 KSVD, MADE, RNN = (FORMATS / f"0.1.0/{name}.safetensors" for name in ("ksvd", "made", "rnn"))

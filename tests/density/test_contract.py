@@ -13,7 +13,7 @@ from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 
 import fewbits as fb
-from fewbits.density import imputation
+from fewbits.density.vectors import imputation
 from fewbits.density.walk import walk
 
 ORDER = [2, 0, 3, 4, 1]  # not its own inverse

@@ -10,12 +10,12 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import mutual_info_score
 
 import fewbits as fb
-from fewbits.density import network as networks
-from fewbits.density.any_order import AnyOrderNetwork
 from fewbits.density.arrays import Training
-from fewbits.density.bayes_net import mutual_information
-from fewbits.density.masked import MaskedNetwork
-from fewbits.density.nade import NadeNetwork
+from fewbits.density.vectors import network as networks
+from fewbits.density.vectors.any_order import AnyOrderNetwork
+from fewbits.density.vectors.bayes_net import mutual_information
+from fewbits.density.vectors.masked import MaskedNetwork
+from fewbits.density.vectors.nade import NadeNetwork
 from fewbits.kernels.heads import surprises
 from fewbits.kernels.layers import BETA1, Update, drop
 from fewbits.training import loop

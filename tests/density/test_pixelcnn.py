@@ -5,7 +5,7 @@ from PIL import Image
 from scipy.special import log_softmax
 
 import fewbits as fb
-from fewbits.density.pixelcnn import PixelNetwork
+from fewbits.density.pixels.pixelcnn import PixelNetwork
 from fewbits.density.walk import walk
 
 

@@ -15,8 +15,8 @@ from sklearn.base import clone
 from support import TEXTS
 
 import fewbits as fb
-from fewbits.density import sequence
-from fewbits.density.vocabulary import Vocabulary, learn_vocabulary
+from fewbits.density.sequences import base as sequence
+from fewbits.density.sequences.vocabulary import Vocabulary, learn_vocabulary
 from fewbits.density.walk import walk
 from fewbits.training import loop
 

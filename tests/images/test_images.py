@@ -8,8 +8,8 @@ from sklearn.datasets import load_sample_image
 from sklearn.feature_extraction.image import extract_patches_2d, reconstruct_from_patches_2d
 
 import fewbits as fb
-from fewbits.data.pictures import read_picture
 from fewbits.images import frames
+from fewbits.io.images import read_picture
 
 COLOUR = load_sample_image("flower.jpg")[120:211, 200:303]
 GREY = COLOUR.mean(axis=2)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from fewbits.kernels import quantised
-from fewbits.sae.cpu import CpuPrimitives
+from fewbits.sae.backends.numba import CpuPrimitives
 
 
 def dense(codes, width):

@@ -95,7 +95,7 @@ def test_another_run_is_kept_until_its_replacement_is_whole(run, tiny_model, tmp
     with pytest.raises(fb.InputError, match="another run"):
         fb.features(tiny_model, [*TEXTS, "one more text"], out, **OPTIONS)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("fewbits.lm.study.write_report", lambda *_: 1 / 0)
+        patch.setattr("fewbits.lm.runs.pipeline.write_report", lambda *_: 1 / 0)
         fb.features(tiny_model, TEXTS, out, overwrite=True, **other)
     assert contents(out).items() >= before.items()
     monkeypatch.setattr(fb.SparseAutoencoder, "fit", lambda *_, **__: pytest.fail("trained again"))

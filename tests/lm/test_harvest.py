@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from support import TEXTS, tiny_language_model, tiny_tokenizer
 
 import fewbits as fb
-from fewbits.lm.corpus import Corpus, shuffled_stretches
-from fewbits.lm.huggingface import HuggingFaceModel
+from fewbits.lm.activations.corpus import Corpus, shuffled_stretches
+from fewbits.lm.models.huggingface import HuggingFaceModel
 
 MLP_ACTIVATION = {
     "gpt2": "transformer.h.{}.mlp.c_proj",

@@ -8,9 +8,9 @@ from support import TEXTS, tiny_tokenizer
 from transformers import AutoModelForCausalLM
 
 import fewbits as fb
-from fewbits.lm import stream
-from fewbits.lm.sweep import code_bits
-from fewbits.sae.trainer import Trainer
+from fewbits.lm.activations import stream
+from fewbits.lm.runs.sweep import code_bits
+from fewbits.sae.step import Trainer
 from fewbits.training import loop
 
 QUICK = {"context": 32, "verbose": False}

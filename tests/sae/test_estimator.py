@@ -10,7 +10,7 @@ from support import planted
 
 import fewbits as fb
 from fewbits.sae.kinds import KINDS
-from fewbits.sae.trainer import Trainer
+from fewbits.sae.step import Trainer
 from fewbits.training import loop
 
 ROWS, ATOMS = planted(6000)
@@ -197,8 +197,8 @@ def test_nan_is_named_by_place():
 def test_a_step_on_a_device_never_reads_a_value(kind, monkeypatch):
     """Tensors on the meta device have no values, so anything that would make the host wait for a GPU raises."""
     state = small(n_components=600, kind=kind).partial_fit(np.tile(TRAIN[:256], 3))._trainer.state()
-    monkeypatch.setattr("fewbits.sae.device.torch_device", torch.device)
-    monkeypatch.setattr("fewbits.sae.device.fast_float", lambda _: torch.bfloat16)
+    monkeypatch.setattr("fewbits.sae.backends.torch.torch_device", torch.device)
+    monkeypatch.setattr("fewbits.sae.backends.torch.fast_float", lambda _: torch.bfloat16)
     trainer = Trainer(KINDS[kind](3), state, "meta")
     for _ in range(5):  # one of them revives
         assert trainer.step(np.tile(TRAIN[:256], 3), 0.3)["fvu"].is_meta
@@ -208,8 +208,8 @@ def test_a_step_on_a_device_never_reads_a_value(kind, monkeypatch):
 @pytest.mark.parametrize("device", ["cpu", "cpu:0"])
 def test_slabs_of_a_wide_encoder_give_the_same_codes(fitted, device, monkeypatch):
     whole = fitted.transform(TEST).toarray()
-    monkeypatch.setattr("fewbits.sae.cpu.SLAB_FEATURES", 14)
-    monkeypatch.setattr("fewbits.sae.device.SLAB_SCORES", 14 * len(TEST))
+    monkeypatch.setattr("fewbits.sae.backends.numba.SLAB_FEATURES", 14)
+    monkeypatch.setattr("fewbits.sae.backends.torch.SLAB_SCORES", 14 * len(TEST))
     np.testing.assert_allclose(copy(fitted).set_params(device=device).transform(TEST).toarray(), whole, atol=1e-4)
 
 

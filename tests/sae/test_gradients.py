@@ -4,7 +4,7 @@ import torch
 
 from fewbits.kernels.adam import BETA1
 from fewbits.sae.kinds import BANDWIDTH, KINDS, PREFIXES
-from fewbits.sae.trainer import HUGE_ROW, Trainer, first_state
+from fewbits.sae.step import HUGE_ROW, Trainer, first_state
 
 
 @pytest.mark.parametrize("device", ["cpu", "cpu:0"])  # "cpu:0" takes the PyTorch path

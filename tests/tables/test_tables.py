@@ -13,9 +13,9 @@ from scipy import stats
 from sklearn.base import clone
 
 import fewbits as fb
-from fewbits.data.tables import TableFile, write_table
-from fewbits.tables.kinds import kind_of
-from fewbits.tables.spelling import Cells, Spelling
+from fewbits.density.tables.kinds import kind_of
+from fewbits.density.tables.spelling import Cells, Spelling
+from fewbits.io.tables import TableFile, write_table
 
 PLANS = {"=basic()": 10, "<b>plus</b>": 30, "größer": 90}
 
@@ -201,7 +201,7 @@ def test_bad_files_are_named_and_nothing_is_written(saved, tmp_path, command, ch
 
 def test_the_commands_keep_cells_and_write_no_formula(tmp_path, command, monkeypatch, page):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("fewbits.data.tables.BLOCK_CELLS", 800)
+    monkeypatch.setattr("fewbits.io.tables.BLOCK_CELLS", 800)
     TRAIN[:300].assign(plan=TRAIN.plan[:300].mask(TRAIN.seats < 1)).to_csv("a.csv", index=False, float_format="%.3f")
     status, _, errors = command("fit", "table", "a.csv", "--kinds", "seats=category", "--seed", 0, "--out", "m")
     assert status == 0 and "text (left out): 'note'" in errors

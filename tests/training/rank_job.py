@@ -9,10 +9,9 @@ import pandas as pd
 from support import TEXTS, planted
 
 import fewbits as fb
-from fewbits import ranks
 from fewbits.cli import main
-from fewbits.sae.trainer import Trainer
-from fewbits.training import loop
+from fewbits.sae.step import Trainer
+from fewbits.training import loop, ranks
 
 ROWS = planted(1500)[0]
 VALUES = (ROWS[:200, :6] > 0).astype(int)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import fewbits as fb
-from fewbits.storage import load_arrays
+from fewbits.io.model_files import load_arrays
 from fewbits.training import loop
 
 JOB = Path(__file__).with_name("rank_job.py")

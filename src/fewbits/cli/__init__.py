@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from cyclopts import App, CycloptsError, Parameter
 
 from fewbits import __version__
-from fewbits.errors import InputError, first_line
+from fewbits.runtime.errors import InputError, first_line
 
 COMMANDS = {
     "features": ("features:features", "Turn a language model and some text into a report of features."),
@@ -84,7 +84,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         return _run(words)
     if words[:1] != ["features"] and (words[:1] != ["fit"] or not SHARED_KINDS.intersection(words[1:2])):
         _fail(f"only features and fit {', '.join(sorted(SHARED_KINDS))} share out work. Run this without torchrun.")
-    from fewbits.ranks import joined
+    from fewbits.training.ranks import joined
 
     with joined(os.environ.get("FEWBITS_RENDEZVOUS", "env://")):
         _run(words)

@@ -7,8 +7,8 @@ import numpy as np
 import fewbits
 from fewbits.cli.inputs import density_items, load_model
 from fewbits.cli.options import Key, Overwrite, check_output
-from fewbits.errors import check_amount
-from fewbits.storage import replacing
+from fewbits.io.outputs import replacing
+from fewbits.runtime.errors import check_amount
 
 
 def defend(

@@ -10,9 +10,9 @@ from cyclopts import Parameter
 
 from fewbits.cli.inputs import density_items, is_of_tables, is_of_text, load_model
 from fewbits.cli.options import FLAGS, Key, Lines, Overwrite, Reading, check_output, pairs
-from fewbits.data.files import ARRAY_SUFFIXES, TABLE_SUFFIXES, write_array
-from fewbits.errors import InputError
-from fewbits.storage import replacing, write_text
+from fewbits.io.arrays import ARRAY_SUFFIXES, TABLE_SUFFIXES, write_array
+from fewbits.io.outputs import replacing, write_text
+from fewbits.runtime.errors import InputError
 
 Seed = Annotated[int | None, Parameter(FLAGS["random_state"], help="The seed.")]
 Temperature = Annotated[float, Parameter(help="Below 1 sharpens each conditional, and 0 takes its likeliest value.")]

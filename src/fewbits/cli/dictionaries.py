@@ -4,7 +4,7 @@ from pathlib import Path
 
 from fewbits.cli.inputs import dictionary_rows, load_model
 from fewbits.cli.options import Key, Overwrite, check_output
-from fewbits.data.files import CODE_SUFFIXES, write_codes
+from fewbits.io.arrays import CODE_SUFFIXES, write_codes
 
 
 def encode(model: Path, data: Path, /, *, out: Path, key: Key = None, overwrite: Overwrite = False) -> None:

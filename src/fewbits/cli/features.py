@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any
 
 import fewbits
-from fewbits import ranks
 from fewbits.cli.inputs import load_model
 from fewbits.cli.options import Overwrite, Quiet, options_of
-from fewbits.errors import InputError
-from fewbits.lm.run import Run
-from fewbits.lm.sweep import SWEPT, Sweep
-from fewbits.sae.exchange import Tool
+from fewbits.lm.runs.run import Run
+from fewbits.lm.runs.sweep import SWEPT, Sweep
+from fewbits.runtime.errors import InputError
+from fewbits.sae.formats.exchange import Tool
+from fewbits.training import ranks
 
 MOST_LISTED = 2**26
 

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import fewbits
-from fewbits import ranks
 from fewbits.cli import KINDS
 from fewbits.cli.inputs import density_items, dictionary_rows
 from fewbits.cli.options import Command, Key, Lines, Overwrite, Quiet, check_output, options_of, pairs
-from fewbits.errors import check_count
+from fewbits.runtime.errors import check_count
+from fewbits.training import ranks
 
 
 def _check(model: Any, out: Path, overwrite: bool, *inputs: Path) -> None:

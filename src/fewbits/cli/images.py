@@ -7,10 +7,10 @@ import numpy as np
 
 import fewbits
 from fewbits.cli.options import Key, Overwrite, Quiet, check_output, options_of
-from fewbits.data.files import ARRAY_SUFFIXES, read_array, write_array
-from fewbits.data.pictures import WRITTEN, Picture, check_writable, is_pictures, read_picture, write_picture
-from fewbits.errors import InputError
-from fewbits.progress import console
+from fewbits.io.arrays import ARRAY_SUFFIXES, read_array, write_array
+from fewbits.io.images import WRITTEN, Picture, check_writable, is_pictures, read_picture, write_picture
+from fewbits.runtime.errors import InputError
+from fewbits.runtime.progress import console
 
 
 def _read(path: Path, key: str | None = None) -> Picture:

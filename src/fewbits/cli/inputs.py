@@ -7,11 +7,11 @@ import numpy as np
 
 import fewbits
 from fewbits.cli.options import Reading
-from fewbits.data.files import read_named
-from fewbits.data.pictures import is_pictures, read_stack
-from fewbits.data.rows import checked_rows
-from fewbits.data.text import documents
-from fewbits.errors import InputError
+from fewbits.io.arrays import read_named
+from fewbits.io.images import is_pictures, read_stack
+from fewbits.io.rows import checked_rows
+from fewbits.io.text import documents
+from fewbits.runtime.errors import InputError
 
 
 def load_model(path: Path, needs: str | None = None, reading: Reading | None = None) -> Any:

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import docstring_parser
 from cyclopts import Parameter
 
-from fewbits.errors import InputError
+from fewbits.runtime.errors import InputError
 
 FLAGS = {
     "k": ["-k", "--k"],

@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fewbits.data.files import PARQUET
-from fewbits.data.tables import TableFile, write_table
-from fewbits.errors import check_count
+from fewbits.density.tables.frames import Sheet
+from fewbits.density.tables.model import TableModel
+from fewbits.density.tables.spelling import inert
 from fewbits.estimator import seed_from
-from fewbits.tables.frames import Sheet
-from fewbits.tables.model import TableModel
-from fewbits.tables.spelling import inert
-from fewbits.threads import blocks
+from fewbits.io.arrays import PARQUET
+from fewbits.io.tables import TableFile, write_table
+from fewbits.runtime.errors import check_count
+from fewbits.runtime.threads import blocks
 
 DRAWN_ROWS = 2**16
 

@@ -9,12 +9,12 @@ import numpy as np
 from fewbits.density.base import Density, p_values_among
 from fewbits.density.values import MISSING, MOST_VALUES, as_items, check_values, coded, ordering, value_counts
 from fewbits.density.walk import Stepper, walk
-from fewbits.errors import InputError, check_amount, check_count
 from fewbits.estimator import options, seed_from
+from fewbits.io.outputs import Location
 from fewbits.kernels.heads import draw
-from fewbits.memory import require_memory
-from fewbits.storage import Location
-from fewbits.threads import map_blocks, serial_blas
+from fewbits.runtime.errors import InputError, check_amount, check_count
+from fewbits.runtime.memory import require_memory
+from fewbits.runtime.threads import map_blocks, serial_blas
 
 HELD_SHARE, MOST_HELD = 0.1, 5000  # of the rows, for validation and again for calibration
 SCORED_VALUES, WALKED_VALUES = 2**17, 2**20  # in a block

@@ -8,7 +8,7 @@ from sklearn.base import DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fewbits.estimator import Model, options
-from fewbits.storage import Location
+from fewbits.io.outputs import Location
 from fewbits.training.loop import resumed_seed
 
 TIE = 1e-5  # scores this close, relatively, are equal: another processor rounds differently

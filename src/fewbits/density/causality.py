@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fewbits.density.values import ordering
-from fewbits.errors import InputError, check_count
+from fewbits.runtime.errors import InputError, check_count
 
 TOLERANCE = 1e-6  # of the outputs' size: some convolutions mix rounding errors across positions
 

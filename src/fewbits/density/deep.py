@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from fewbits.density.values import MOST_UNITS
-from fewbits.errors import InputError, check_count, first_line
-from fewbits.memory import keep_freed_memory, require_memory
-from fewbits.storage import Location
+from fewbits.io.outputs import Location
+from fewbits.runtime.errors import InputError, check_count, first_line
+from fewbits.runtime.memory import keep_freed_memory, require_memory
 from fewbits.training.devices import to_device, torch_device
 from fewbits.training.loop import Budget, State, train
 from fewbits.training.muon import Muon

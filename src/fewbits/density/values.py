@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from fewbits.data.rows import as_rows, block_rows
-from fewbits.errors import InputError
-from fewbits.threads import blocks
+from fewbits.io.rows import as_rows, block_rows
+from fewbits.runtime.errors import InputError
+from fewbits.runtime.threads import blocks
 
 MOST_VALUES = 2**16
 MOST_UNITS = 2**20  # in a hidden layer

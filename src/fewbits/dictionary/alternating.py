@@ -7,15 +7,15 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from fewbits.data.rows import Rows, checked_rows, float_type, sample_rows
 from fewbits.dictionary.base import Dictionary
 from fewbits.dictionary.codes import residuals, squared_errors, unit_rows
 from fewbits.dictionary.dct import dct_dictionary
 from fewbits.dictionary.escape import Escape
-from fewbits.errors import InputError, check_amount, check_choice, check_count
-from fewbits.memory import require_memory
-from fewbits.progress import progress
-from fewbits.threads import serial_blas
+from fewbits.io.rows import Rows, checked_rows, float_type, sample_rows
+from fewbits.runtime.errors import InputError, check_amount, check_choice, check_count
+from fewbits.runtime.memory import require_memory
+from fewbits.runtime.progress import progress
+from fewbits.runtime.threads import serial_blas
 
 STALLED = 0.005  # an iteration that lowers the objective by less than this share is followed by escape moves
 

@@ -7,12 +7,12 @@ from scipy import sparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from fewbits.data.rows import Rows, block_rows, checked_rows, float_type
 from fewbits.dictionary.coders import Coder
 from fewbits.dictionary.metrics import measure
-from fewbits.errors import InputError
 from fewbits.estimator import Model
-from fewbits.threads import blocks
+from fewbits.io.rows import Rows, block_rows, checked_rows, float_type
+from fewbits.runtime.errors import InputError
+from fewbits.runtime.threads import blocks
 
 
 class Dictionary(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):

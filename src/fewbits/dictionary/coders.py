@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fewbits.data.rows import Rows, as_rows, check_finite, checked_rows, float_type
 from fewbits.dictionary.codes import Entries, stack_codes
 from fewbits.dictionary.ista import ista_coder
-from fewbits.errors import InputError, check_amount, check_choice, check_count
+from fewbits.io.rows import Rows, as_rows, check_finite, checked_rows, float_type
 from fewbits.kernels import active_set, pursuit
 from fewbits.kernels.lanes import aligned_zeros, padded
-from fewbits.threads import map_blocks
+from fewbits.runtime.errors import InputError, check_amount, check_choice, check_count
+from fewbits.runtime.threads import map_blocks
 
 GREEDY = {"mp": pursuit.MP, "omp": pursuit.OMP, "ols": pursuit.OLS}
 TAKES = dict.fromkeys(GREEDY, ("k", "max_error")) | {

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fewbits.data.rows import Rows
+from fewbits.io.rows import Rows
 from fewbits.kernels.sparse import add_decoded, squared_lengths
-from fewbits.threads import map_blocks
+from fewbits.runtime.threads import map_blocks
 
 Entries = tuple[np.ndarray, np.ndarray, np.ndarray]  # each row's count, and then all the indices and values
 BLOCK_VALUES = 2**17

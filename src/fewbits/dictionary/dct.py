@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 
 from fewbits.dictionary.codes import unit_rows
-from fewbits.errors import check_count
+from fewbits.runtime.errors import check_count
 
 
 def dct_dictionary(shape: int | tuple[int, ...], n_components: int) -> np.ndarray:

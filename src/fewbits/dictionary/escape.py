@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import sparse
 
-from fewbits.data.rows import Rows
 from fewbits.dictionary.codes import residuals, squared_errors, unit_rows
-from fewbits.threads import map_blocks
+from fewbits.io.rows import Rows
+from fewbits.runtime.threads import map_blocks
 
 if TYPE_CHECKING:
     from fewbits.dictionary.alternating import AlternatingDictionary

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fewbits.data.rows import Rows, block_rows, sample_rows
 from fewbits.dictionary.alternating import AlternatingDictionary
 from fewbits.dictionary.codes import stack_codes
 from fewbits.estimator import options
+from fewbits.io.rows import Rows, block_rows, sample_rows
 from fewbits.kernels.sparse import squared_lengths
-from fewbits.threads import map_blocks
+from fewbits.runtime.threads import map_blocks
 
 SEEDING_ROWS = 20  # for each centre
 SEEDING_WIDTH = 128

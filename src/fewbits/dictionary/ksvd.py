@@ -8,15 +8,15 @@ import numpy as np
 import scipy.linalg
 from scipy import sparse
 
-from fewbits.data.rows import Rows
 from fewbits.dictionary.alternating import AlternatingDictionary
 from fewbits.dictionary.coders import GREEDY, Coder
 from fewbits.dictionary.codes import residuals, unit_rows
-from fewbits.errors import InputError
 from fewbits.estimator import options
+from fewbits.io.rows import Rows
 from fewbits.kernels.atoms import power_sweep
 from fewbits.kernels.sparse import by_column
-from fewbits.memory import require_memory
+from fewbits.runtime.errors import InputError
+from fewbits.runtime.memory import require_memory
 
 POWER_STEPS = 2
 

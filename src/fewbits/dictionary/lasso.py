@@ -7,15 +7,15 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from fewbits.data.rows import Rows, block_rows, sample_rows
 from fewbits.dictionary.alternating import AlternatingDictionary
 from fewbits.dictionary.coders import Coder
 from fewbits.dictionary.codes import squared_errors
-from fewbits.errors import check_choice, check_count
 from fewbits.estimator import options
+from fewbits.io.rows import Rows, block_rows, sample_rows
 from fewbits.kernels.atoms import add_statistics, least_squares_sweep
-from fewbits.memory import require_memory
-from fewbits.threads import blocks, serial_blas
+from fewbits.runtime.errors import check_choice, check_count
+from fewbits.runtime.memory import require_memory
+from fewbits.runtime.threads import blocks, serial_blas
 
 FEWEST_BATCHES = 8  # with fewer, the rows are one batch
 FULL_ITERATIONS, ONLINE_STEPS = 50, 600

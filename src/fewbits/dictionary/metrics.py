@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fewbits.data.rows import Rows, block_rows, sample_rows
-from fewbits.threads import blocks
+from fewbits.io.rows import Rows, block_rows, sample_rows
+from fewbits.runtime.threads import blocks
 
 OUTLIER_DISTANCE = 4  # times the usual distance from the median row
 SAMPLE_ROWS = 8192

@@ -9,11 +9,11 @@ import numpy as np
 import scipy.fft
 from numpy.lib.stride_tricks import sliding_window_view
 
-from fewbits.data.rows import as_rows, checked_rows, float_type
-from fewbits.errors import InputError, check_amount, check_count
+from fewbits.io.rows import as_rows, checked_rows, float_type
 from fewbits.kernels.overlap import add_patches
-from fewbits.memory import require_memory
-from fewbits.threads import blocks, map_blocks
+from fewbits.runtime.errors import InputError, check_amount, check_count
+from fewbits.runtime.memory import require_memory
+from fewbits.runtime.threads import blocks, map_blocks
 
 TILE_PATCHES = 4096
 TILES_AT_ONCE = 64

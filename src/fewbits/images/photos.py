@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from fewbits.data.pictures import picture_files, read_picture, without_alpha
-from fewbits.errors import InputError
 from fewbits.images.frames import patches, whiten
+from fewbits.io.images import picture_files, read_picture, without_alpha
+from fewbits.runtime.errors import InputError
 
 LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
 

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from fewbits.data.pictures import without_alpha
 from fewbits.dictionary.coders import Coder
 from fewbits.dictionary.dct import dct_dictionary
 from fewbits.dictionary.ksvd import KSVD
-from fewbits.errors import InputError, check_amount, check_count
 from fewbits.images.frames import Shape, as_picture, channel_means, drawn, grid, patch_shape, rebuild
+from fewbits.io.images import without_alpha
 from fewbits.kernels.sparse import add_decoded
-from fewbits.progress import progress
+from fewbits.runtime.errors import InputError, check_amount, check_count
+from fewbits.runtime.progress import progress
 
 TRAINING_PATCHES = 60_000
 MARGIN = 1.6  # standard deviations above the noise's mean energy; the paper's 64·(1.15σ)² is 1.9

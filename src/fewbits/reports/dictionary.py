@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from fewbits.data.rows import Rows, sample_rows
 from fewbits.dictionary.base import Dictionary
 from fewbits.dictionary.metrics import measure, pca_coder
+from fewbits.io.rows import Rows, sample_rows
 from fewbits.reports.page import ACCENT, GREY, history_plot, plot, render
 from fewbits.reports.sheets import curves, item_shape, signed_sheet
 

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from fewbits.errors import InputError, first_line
+from fewbits.io.outputs import write_text
 from fewbits.reports.page import ACCENT, history_plot, plot, render
-from fewbits.storage import write_text
+from fewbits.runtime.errors import InputError, first_line
 
 STRONGEST = 16
 FEATURES_PER_FILE = 64

@@ -6,11 +6,11 @@ from typing import Any
 from fewbits.density.arrays import ArrayDensity
 from fewbits.density.base import Density
 from fewbits.dictionary.base import Dictionary
-from fewbits.errors import InputError
+from fewbits.io.outputs import Location, write_text
 from fewbits.reports.density import density_page
 from fewbits.reports.dictionary import dictionary_page
 from fewbits.reports.sequence import sequence_page
-from fewbits.storage import Location, write_text
+from fewbits.runtime.errors import InputError
 
 MARK = b'<meta name="generator" content="fewbits report">'
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from scipy.stats.contingency import association, crosstab
 
+from fewbits.density.tables.columns import Column, Numbers
+from fewbits.density.tables.kinds import LEFT_OUT
+from fewbits.density.tables.model import TableModel
 from fewbits.reports.density import learning_plot
 from fewbits.reports.page import ACCENT, GREY, plot, render
-from fewbits.tables.columns import Column, Numbers
-from fewbits.tables.kinds import LEFT_OUT
-from fewbits.tables.model import TableModel
 
 COMPARED, ODDEST, BINS, MOST_PAIRED = 20_000, 12, 8, 24
 

@@ -6,15 +6,15 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from fewbits.data.rows import Rows, sample_rows
 from fewbits.dictionary.base import OffsetDictionary
 from fewbits.dictionary.coders import Coder
 from fewbits.dictionary.ksvd import KSVD
 from fewbits.dictionary.lasso import LassoDictionary
-from fewbits.errors import check_choice, check_count
 from fewbits.estimator import options
-from fewbits.progress import progress
-from fewbits.sae.trainer import HUGE_ROW, centre_and_scale
+from fewbits.io.rows import Rows, sample_rows
+from fewbits.runtime.errors import check_choice, check_count
+from fewbits.runtime.progress import progress
+from fewbits.sae.step import HUGE_ROW, centre_and_scale
 
 CLASSICAL = "ksvd", "lasso"
 MOST_VALUES = 2**27

@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fewbits.sae.primitives import Array, Codes, Primitives
+from fewbits.sae.backends.protocol import Array, Codes, Primitives
 
 STEER_GAIN, STEER_DAMPING = 0.02, 1.0
 ROOM = 4  # times k for each row: the candidates of a step, on a device that must know their number beforehand

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from fewbits import ranks
 from fewbits.kernels.layers import BETA1, BETA2, Update
+from fewbits.training import ranks
 from fewbits.training.devices import to_device, torch_device
 from fewbits.training.loop import State
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fewbits import ranks
 from fewbits.kernels.layers import BETA1, BETA2, Update
+from fewbits.training import ranks
 from fewbits.training.loop import State
 from fewbits.training.stopping import Schedule
 

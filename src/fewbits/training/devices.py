@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 import numpy as np
 import torch
 
-from fewbits.errors import InputError, first_line
+from fewbits.runtime.errors import InputError, first_line
 
 
 def torch_device(name: str) -> torch.device:

@@ -8,12 +8,13 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
-from fewbits import ranks
-from fewbits.data.rows import Rows, Stream
-from fewbits.errors import InputError
-from fewbits.progress import progress
-from fewbits.storage import Location, digest, load_arrays, remove_leftovers, save_arrays
-from fewbits.threads import serial_blas, stop_if_abandoned
+from fewbits.io.model_files import digest, load_arrays, save_arrays
+from fewbits.io.outputs import Location, remove_leftovers
+from fewbits.io.rows import Rows, Stream
+from fewbits.runtime.errors import InputError
+from fewbits.runtime.progress import progress
+from fewbits.runtime.threads import serial_blas, stop_if_abandoned
+from fewbits.training import ranks
 
 CHECKPOINT_SECONDS = 10.0
 CHECKPOINT_SHARE = 0.03  # of the training time, at most

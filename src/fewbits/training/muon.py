@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fewbits import ranks
+from fewbits.training import ranks
 from fewbits.training.loop import State
 from fewbits.training.products import linear
 from fewbits.training.stopping import Schedule

@@ -2,8 +2,8 @@
 
 from dataclasses import KW_ONLY
 
-from fewbits.errors import InputError, check_amount, check_count
 from fewbits.estimator import options
+from fewbits.runtime.errors import InputError, check_amount, check_count
 
 
 @options

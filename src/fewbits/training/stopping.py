@@ -4,8 +4,8 @@ from dataclasses import astuple, dataclass
 
 import numpy as np
 
-from fewbits import ranks
-from fewbits.errors import InputError
+from fewbits.runtime.errors import InputError
+from fewbits.training import ranks
 
 WARM_UP_STEPS = 20
 PATIENT_STEPS, PATIENT_SHARE, LEAST_GAIN = 150, 0.1, 3e-4

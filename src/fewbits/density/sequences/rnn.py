@@ -1,0 +1,56 @@
+"""Recurrent networks."""
+
+from typing import ClassVar
+
+from torch import Tensor, nn
+
+from fewbits.density.sequences.base import SequenceDensity
+from fewbits.estimator import options
+from fewbits.runtime.errors import check_choice
+
+CELLS = {"plain": nn.RNN, "gru": nn.GRU, "lstm": nn.LSTM}
+
+
+class Recurrent(nn.Module):
+    by_adam: ClassVar = {"embedding.weight": 5, "head.weight": 1}
+
+    def __init__(self, n_inputs: int, n_outputs: int, cell: str, width: int, depth: int, dropout: float) -> None:
+        super().__init__()
+        self.embedding, self.drop = nn.Embedding(n_inputs, max(1, width // 4)), nn.Dropout(dropout)
+        self.cells = CELLS[cell](max(1, width // 4), width, depth, batch_first=True, dropout=dropout * (depth > 1))
+        self.norm, self.head = nn.LayerNorm(width), nn.Linear(width, n_outputs)
+        nn.init.zeros_(self.head.weight)
+
+    def forward(self, ids: Tensor, cache: list | None = None) -> Tensor:
+        """`cache`, at first an empty list, carries the state from call to call."""
+        hidden, state = self.cells(self.embedding(ids), *cache or [])
+        if cache is not None:
+            cache[:] = [state]
+        return self.head(self.drop(self.norm(hidden)))
+
+
+@options
+class RNN(SequenceDensity):
+    """A recurrent network. Gradients are clipped to length 1.
+
+    Parameters
+    ----------
+    cell
+        plain, gru or lstm.
+    width
+        The size of the state.
+    depth
+        The number of layers.
+    """
+
+    cell: str = "lstm"
+    width: int = 384
+    depth: int = 1
+    _rate, _decay, _steps, _batch_tokens = 0.015, 0.1, 1500, 4096
+
+    def check_options(self) -> None:
+        super().check_options()
+        check_choice("cell", self.cell, CELLS)
+
+    def _new_network(self) -> Recurrent:
+        return Recurrent(*self._layer_sizes(), self.cell, self.width, self.depth, self.dropout)

@@ -1,0 +1,1 @@
+"""Models of fixed-length vectors of whole numbers."""

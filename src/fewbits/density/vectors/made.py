@@ -1,0 +1,81 @@
+"""The masked autoencoder for distribution estimation (Germain et al. 2015)."""
+
+from dataclasses import KW_ONLY
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy.special import softmax
+
+from fewbits.density.values import MISSING, MOST_UNITS, ordering
+from fewbits.density.vectors.any_order import AnyOrderNetwork
+from fewbits.density.vectors.masked import MaskedNetwork
+from fewbits.density.vectors.neural import NeuralDensity
+from fewbits.estimator import options
+from fewbits.runtime.errors import InputError, check_count
+
+MOST_DIRECT_UNITS = 4096  # direct links grow with the square
+
+
+@options
+class MADE(NeuralDensity):
+    """A network whose masks let one pass give every conditional.
+
+    Parameters
+    ----------
+    hidden
+        The size of each hidden layer.
+    direct
+        Link inputs straight to outputs too. By default yes, up to 4,096 of them.
+    dropout
+        The share of hidden units dropped in training. By default it is set from the data's size.
+    order
+        natural, reverse, random, or a list of the columns. With any, the network learns every conditional at once.
+    """
+
+    hidden: tuple[int, ...] = (500,)
+    _: KW_ONLY
+    direct: bool | None = None
+    dropout: float | None = None
+    _defaults: ClassVar = {"learning_rate": (0.003, 0.01), "l1": (0.9, 0.5), "dropout": (0.25, 0.1)}
+
+    def _sizes(self) -> list[int]:
+        return np.ravel(np.array(self.hidden, object)).tolist()
+
+    def _any_order(self) -> bool:
+        return isinstance(self.order, str) and self.order == "any"
+
+    def _default_settings(self) -> dict[str, tuple[float, float]]:
+        """Hiding inputs at random regularises already, and widens the standard errors that l1 is counted in."""
+        return self._defaults | ({"l1": (0.15, 0.1), "dropout": (0.1, 0.05)} if self._any_order() else {})
+
+    def check_options(self) -> None:
+        super().check_options()
+        for size in self._sizes() or [0]:
+            check_count("hidden", size, most=MOST_UNITS)
+
+    def _ordering(self, width: int, generator: np.random.Generator) -> np.ndarray:
+        return ordering("natural" if self._any_order() else self.order, width, generator)
+
+    def _new_network(self, n_values: np.ndarray, usual: np.ndarray) -> MaskedNetwork:
+        direct = np.sum(n_values - 1) <= MOST_DIRECT_UNITS if self.direct is None else self.direct
+        return (AnyOrderNetwork if self._any_order() else MaskedNetwork)(n_values, usual, self._sizes(), bool(direct))
+
+    def conditionals(self, X: Any) -> np.ndarray:
+        """With order="any": p(value | the row's observed values) for each NaN, as (*X.shape, values), in one pass."""
+        rows, shape = self.checked(X, holes=True)
+        if not isinstance(network := self._network, AnyOrderNetwork):
+            raise InputError('conditionals needs a model fitted with order="any". Use impute with this one.')
+
+        def block(values: np.ndarray) -> np.ndarray:
+            logits = network.logits(self._weights, network.inputs(values, values != MISSING))
+            found = (values[:, :, None] == np.arange(self.n_values_.max())).astype(np.float32)
+            for t, size in enumerate(self.n_values_):
+                hidden = values[:, t] == MISSING
+                found[hidden, t, :size] = softmax(network.conditional(t, logits)[hidden], axis=1)
+            return found
+
+        return self._scored(block, rows).reshape(*shape, -1)
+
+    def _check_restored(self) -> None:
+        self.hidden = tuple(self._sizes())
+        super()._check_restored()

@@ -1,0 +1,1 @@
+"""From text to a model's activations, on disk or as a stream."""

@@ -1,0 +1,1 @@
+"""Questions about a dictionary's features, put to the language model."""

@@ -1,0 +1,1 @@
+"""One view of any causal language model."""

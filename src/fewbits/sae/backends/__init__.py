@@ -1,0 +1,1 @@
+"""The primitives of a step, for each kind of hardware."""

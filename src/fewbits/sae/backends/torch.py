@@ -1,0 +1,131 @@
+"""The primitives in PyTorch, for any device."""
+
+from collections.abc import Iterable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding_bag
+
+from fewbits.kernels.adam import BETA1, BETA2, EPSILON
+from fewbits.runtime.threads import blocks
+from fewbits.sae.backends.protocol import Codes
+from fewbits.training.devices import fast_float, to_device, torch_device
+
+SLAB_SCORES = 2**27  # the most that are held at once
+
+
+def _weighted_sums(matrix: Tensor, starts: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
+    return embedding_bag(rows, matrix, starts, mode="sum", per_sample_weights=weights, include_last_offset=True)
+
+
+def _largest(parts: Iterable[tuple[Tensor, Tensor]], count: int) -> tuple[Tensor, Tensor]:
+    """The largest values along the last axis, and their places, from parts that each have their own."""
+
+    def better(a: tuple[Tensor, Tensor], b: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+        values, places = (torch.cat(pair, -1) for pair in zip(a, b))
+        values, chosen = values.topk(min(count, values.shape[-1]), sorted=False)
+        return values, places.gather(-1, chosen)
+
+    return reduce(better, parts)
+
+
+class TorchPrimitives:
+    xp: Any = torch
+
+    def __init__(self, device: str, exact: bool = True) -> None:
+        self.device = torch_device(device)
+        self.score_type = torch.float32 if exact else fast_float(self.device)
+        self._sorted: tuple[Tensor, Tensor, Tensor] | None = None
+
+    def put(self, array: np.ndarray) -> Tensor:
+        return to_device(array, self.device)
+
+    def get(self, array: Tensor) -> np.ndarray:
+        return array.cpu().numpy()
+
+    def _count(self, n: int) -> Tensor:
+        return torch.arange(n, device=self.device)
+
+    def candidates(
+        self, x: Tensor, encoder: Tensor, bias: Tensor, limit: int | None = None, room: int | None = None
+    ) -> Codes:
+        width, narrow = len(encoder), x.to(self.score_type)
+
+        def of_slab(slab: slice) -> tuple[Tensor, Tensor]:
+            scores = torch.addmm(bias[slab].to(narrow), narrow, encoder[slab].to(narrow).T)
+            if limit:
+                values, features = scores.topk(min(limit, scores.shape[1]), sorted=False)
+                return values, features + slab.start
+            flat = scores.flatten()
+            places = flat.topk(min(room, len(flat)), sorted=False).indices if room else (flat > 0).nonzero()[:, 0]
+            return flat[places], places // scores.shape[1] * width + places % scores.shape[1] + slab.start
+
+        parts = map(of_slab, blocks(width, max(1, SLAB_SCORES // len(x))))
+        values, places = _largest(parts, limit or room or len(x) * width)
+        if limit:
+            codes = Codes(self._count(len(x) + 1) * values.shape[1], places.flatten(), values.flatten())
+        else:
+            places, order = places.sort()
+            codes = Codes(torch.searchsorted(places, self._count(len(x) + 1) * width), places % width, values[order])
+        if self.score_type != torch.float32:  # 16 bits only choose the entries
+            codes = codes._replace(values=self.value_gradient(codes, encoder, x) + bias[codes.indices])
+        return codes._replace(values=codes.values.relu())
+
+    def decode(self, codes: Codes, decoder: Tensor, out: Tensor) -> None:
+        out += _weighted_sums(decoder, *codes)
+
+    @torch.enable_grad()
+    def value_gradient(self, codes: Codes, decoder: Tensor, error: Tensor) -> Tensor:
+        values = decoder.new_zeros(len(codes.indices), requires_grad=True)
+        return torch.autograd.grad(_weighted_sums(decoder, codes.starts, codes.indices, values), values, error)[0]
+
+    def _by_feature(self, codes: Codes, n_features: int) -> tuple[Tensor, Tensor]:
+        if self._sorted is None or self._sorted[0] is not codes.indices:  # a step asks several times
+            features, order = codes.indices.sort(stable=True)
+            self._sorted = codes.indices, torch.searchsorted(features, self._count(n_features + 1)), order
+        return self._sorted[1:]
+
+    def update(
+        self,
+        codes: Codes,
+        value_gradient: Tensor,
+        x: Tensor,
+        error: Tensor,
+        encoder: Tensor,
+        decoder: Tensor,
+        moments: Tensor,
+        rates: Tensor,
+    ) -> None:
+        starts, order = self._by_feature(codes, len(encoder))
+        rows = self.per_entry(codes, self._count(len(x)))[order]
+        fired = (rates > 0).float()[:, None]
+        for weight, source, values, slot in (encoder, x, value_gradient, 0), (decoder, error, codes.values, 2):
+            gradient = _weighted_sums(source, starts, rows, values[order])
+            if weight is decoder:
+                gradient.addcmul_(torch.linalg.vecdot(gradient, decoder)[:, None], decoder, value=-1)
+            mean, square = moments[:, slot], moments[:, slot + 1]
+            mean.lerp_(gradient, fired * (1 - BETA1))
+            square.lerp_(gradient.square_(), fired * (1 - BETA2))
+            weight.addcmul_(
+                torch.div(mean, torch.sqrt(square, out=gradient).add_(EPSILON), out=gradient), -rates[:, None]
+            )
+        decoder /= decoder.norm(dim=1, keepdim=True).clamp(min=1e-30)
+
+    def per_entry(self, codes: Codes, per_row: Tensor) -> Tensor:
+        return per_row.repeat_interleave(codes.starts.diff(), output_size=len(codes.values))
+
+    def per_feature(self, codes: Codes, per_entry: Tensor, n_features: int) -> Tensor:
+        starts, order = self._by_feature(codes, n_features)  # index_add's atomic sums would differ from run to run
+        return _weighted_sums(per_entry.float()[:, None], starts, order, torch.ones_like(codes.values))[:, 0]
+
+    def kth_largest(self, values: Tensor, rank: int) -> Tensor:
+        return values.topk(rank, sorted=False).values.min() if rank <= len(values) else values.new_zeros(())
+
+    def kept(self, codes: Codes, wanted: Tensor) -> Codes:
+        return codes._replace(values=codes.values * wanted)
+
+    def may_have_any(self, mask: Tensor) -> bool:
+        return True
