@@ -94,9 +94,9 @@ def test_a_stream_has_each_training_row_once(tiny_model, monkeypatch):
     monkeypatch.setattr(stream, "BUFFER_VALUES", 100_000)
     stored = fb.harvest(tiny_model, TEXTS, context=32, verbose=False)
     rows = stream.ActivationStream(stored, TEXTS, 32, None, "utf-8", False)
-    streamed = rows.shuffled(0, 0)(0, len(rows))
+    streamed = rows.shuffled(0, 0)(0, len(rows))[0]
     np.testing.assert_allclose(np.sort(streamed, axis=0), np.sort(stored.train[:], axis=0), atol=1e-3)
-    assert np.array_equal(rows.shuffled(0, 0)(5000, 9000), streamed[5000:9000])
+    assert np.array_equal(rows.shuffled(0, 0)(5000, 9000)[0], streamed[5000:9000])
 
 
 def test_a_stream_resumes_exactly(tiny_model, tmp_path, monkeypatch):

@@ -1,7 +1,6 @@
 """Arrays of rows, checked once at the door and never copied whole."""
 
 import hashlib
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,21 +12,6 @@ from fewbits.runtime.threads import blocks, map_blocks
 
 Rows = np.ndarray | ShardedRows
 BLOCK_VALUES = 2**21
-
-
-class Stream:
-    """Rows that are too many to store. `sample` is some that are stored, and `key` names them all."""
-
-    shape: tuple[int, int]
-    sample: Rows
-    key: str
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def shuffled(self, seed: int, epoch: int) -> Callable[[int, int], np.ndarray]:
-        """A function giving rows start to stop of a shuffle, which is quick when they are asked for in order."""
-        raise NotImplementedError
 
 
 def block_rows(rows: Rows) -> int:

@@ -13,7 +13,7 @@ from fewbits.dictionary.coders import Coder
 from fewbits.dictionary.codes import unit_rows
 from fewbits.estimator import options
 from fewbits.io.outputs import Location
-from fewbits.io.rows import Rows, Stream, block_rows, checked_rows, float_type, rows_digest, sample_rows
+from fewbits.io.rows import Rows, block_rows, checked_rows, float_type, rows_digest, sample_rows
 from fewbits.runtime.errors import InputError, check_amount, check_choice, check_count
 from fewbits.runtime.memory import require_memory
 from fewbits.runtime.threads import blocks, serial_blas
@@ -22,6 +22,7 @@ from fewbits.sae.kinds import KINDS, TopK
 from fewbits.sae.step import CALIBRATION_ROWS, Trainer, centre_and_scale, first_state, random_weights
 from fewbits.training.loop import Budget, State, train
 from fewbits.training.options import ByGradient
+from fewbits.training.streams import Stream
 
 if TYPE_CHECKING:
     from fewbits.sae.module import AutoencoderModule

@@ -26,7 +26,7 @@ class DeviceWeights:
             states[name][:, :, : state.shape[2]] = state.cpu().numpy()
 
     def learn(self, values: np.ndarray, dropout: float, seed: int, updates: dict[str, Update]) -> torch.Tensor:
-        own, share = ranks.some_of(len(values))
+        own, share = ranks.share_of(len(values))
 
         def drop(units: torch.Tensor) -> torch.Tensor:
             kept = (
@@ -38,7 +38,7 @@ class DeviceWeights:
         weights = {name: state[0].detach().requires_grad_() for name, state in self.states.items()}
         with torch.enable_grad():
             loss = self.network.loss(weights, values, own, drop, seed, self._like) * share
-        loss, *gradients = ranks.summed(loss.detach(), *torch.autograd.grad(loss, list(weights.values())))
+        loss, *gradients = ranks.all_reduce(loss.detach(), *torch.autograd.grad(loss, list(weights.values())))
         for name, gradient in zip(weights, gradients):
             (weight, average, mean, square), update = self.states[name], updates[name]
             mean.lerp_(gradient, 1 - BETA1)

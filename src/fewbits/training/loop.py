@@ -10,15 +10,15 @@ import numpy as np
 
 from fewbits.io.model_files import digest, load_arrays, save_arrays
 from fewbits.io.outputs import Location, remove_leftovers
-from fewbits.io.rows import Rows, Stream
+from fewbits.io.rows import Rows
 from fewbits.runtime.errors import InputError
 from fewbits.runtime.progress import progress
 from fewbits.runtime.threads import serial_blas, stop_if_abandoned
 from fewbits.training import ranks
+from fewbits.training.streams import Stream, shuffled_indices
 
 CHECKPOINT_SECONDS = 10.0
 CHECKPOINT_SHARE = 0.03  # of the training time, at most
-LONGEST_SHUFFLE = 2**22
 State = dict[str, np.ndarray]
 
 
@@ -58,25 +58,16 @@ class Position:
 def shuffled_rows(rows: Rows | Stream, seed: int, epoch: int) -> Callable[[int, int], np.ndarray]:
     """A function giving rows start to stop of a shuffle. Huge inputs go in short runs, which disks read faster."""
     if isinstance(rows, Stream):
-        return rows.shuffled(seed, epoch)
-    n_rows = len(rows)
-    run = -(-n_rows // LONGEST_SHUFFLE)
-    order = np.random.default_rng([seed, epoch]).permutation(-(-n_rows // run))
-    short = int(np.argmax(order))  # the place of the last run, which may lack rows
-
-    def batch(start: int, stop: int) -> np.ndarray:
-        places = np.arange(start, stop)
-        lacking = len(order) * run - n_rows
-        places += lacking * (places >= (short + 1) * run - lacking)
-        return rows[np.sort(order[places // run] * run + places % run)]
-
-    return batch
+        batch = rows.shuffled(seed, epoch)
+        return lambda start, stop: batch(start, stop)[0]
+    indices = shuffled_indices(len(rows), seed, epoch)
+    return lambda start, stop: rows[indices(start, stop)]
 
 
 def resumed_seed(checkpoint: Location | None, seed: int) -> int:
     """The seed of the run that `checkpoint` holds, if there is one."""
     if checkpoint is None or not Path(checkpoint).exists():
-        return ranks.first(seed)
+        return ranks.broadcast(seed)
     return load_arrays(checkpoint)[0].get("position", {}).get("seed", seed)
 
 
@@ -90,7 +81,7 @@ def train(
     verbose: bool = False,
 ) -> tuple[L, list[dict[str, float]]]:
     """Train start(seed, saved state), resuming from `checkpoint` if it exists. identity() names data and options."""
-    position, state = Position(ranks.first(seed)), None
+    position, state = Position(ranks.broadcast(seed)), None
     name = identity() if checkpoint is not None or ranks.size > 1 else ""
     if checkpoint is not None and Path(checkpoint).exists():
         facts, state = load_arrays(checkpoint)
@@ -121,7 +112,7 @@ def train(
             position.step += 1
             position.seconds = time.monotonic() - began
             if budget.seconds:  # every rank must stop at the same step
-                position.seconds = ranks.first(position.seconds)
+                position.seconds = ranks.broadcast(position.seconds)
             if number + 1 == n_batches or done() >= 1:
                 means = {name: float(total) / (number + 1) for name, total in position.sums.items()}
                 figures, position.stopped = learner.review()

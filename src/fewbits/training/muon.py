@@ -89,7 +89,7 @@ class Muon:
         with torch.enable_grad():
             loss = self.loss(batch, seed)
             found = torch.autograd.grad(loss, list(self.weights.values()), materialize_grads=True)
-        loss, *found = ranks.summed(loss.detach(), *found)  # type: ignore[assignment]
+        loss, *found = ranks.all_reduce(loss.detach(), *found)  # type: ignore[assignment]
         clipping = (LONGEST_GRADIENT / nn.utils.get_total_norm(found)).clamp(max=1)
         gradients = {name: gradient * clipping for name, gradient in zip(self.weights, found)}
         with torch.no_grad():

@@ -7,12 +7,17 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
 from fewbits.runtime.errors import InputError, first_line
+from fewbits.training.streams import Array
 
+if TYPE_CHECKING:
+    from torch.distributed import ProcessGroup
+
+Number = TypeVar("Number", bool, int, float)
 PULSE_SECONDS, SILENT_SECONDS = 1, 40
 LOST = "another process of this job has stopped or cannot be reached. Repeat the command to go on from its checkpoint."
 rank, size = 0, 1
@@ -23,7 +28,7 @@ def is_leader() -> bool:
     return rank == 0
 
 
-def _watch(group: Any, ending: threading.Event, failed: threading.Event) -> None:
+def _watch(group: "ProcessGroup", ending: threading.Event, failed: threading.Event) -> None:
     """Ranks may wait long for one another's work, so it is this pulse that tells a dead one from a busy one."""
     import torch
 
@@ -73,55 +78,90 @@ def joined(init_method: str = "env://") -> Iterator[None]:
         rank, size, console.quiet = 0, 1, False
 
 
-def _together(name: str, *arguments: Any) -> None:
-    from torch import distributed
-
+@contextmanager
+def _collective() -> Iterator[None]:
     try:
-        getattr(distributed, name)(*arguments)
+        yield
     except RuntimeError as error:
         raise ConnectionError(f"{LOST[:-1]} ({first_line(error)[-120:]})") from error
 
 
-def some_of(total: int) -> tuple[slice, int]:
-    """This rank's part of range(total), and its weight: an idle rank takes the first item at no weight."""
-    own = slice(total * rank // size, total * (rank + 1) // size)
-    return (own, 1) if own.stop > own.start else (slice(1), 0)
+def part_of(total: int, owner: int | None = None) -> slice:
+    """The part of range(total) that falls to a rank, by default to this one."""
+    owner = rank if owner is None else owner
+    return slice(total * owner // size, total * (owner + 1) // size)
 
 
-def gathered(*arrays: Any) -> list[Any]:
+def share_of(total: int) -> tuple[slice, int]:
+    """This rank's part of a batch, and its weight: an idle rank takes the first item at no weight."""
+    part = part_of(total)
+    return (part, 1) if part.stop > part.start else (slice(1), 0)
+
+
+def all_gather(*arrays: Array) -> list[Array]:
     """Each array or tensor, joined along its first axis with those of the other ranks, in their order."""
     if size == 1:
         return list(arrays)
     import torch
 
-    lengths, found = torch.zeros(size, len(arrays), dtype=torch.long), []
-    lengths[rank] = torch.tensor([len(array) for array in arrays])
-    _together("all_reduce", lengths)
+    lengths = np.zeros((size, len(arrays)), np.int64)
+    lengths[rank] = [len(array) for array in arrays]
+    (lengths,) = all_reduce(lengths)
+    results = []
     for array, counts in zip(arrays, lengths.T.tolist()):
-        own = torch.as_tensor(array)
-        parts = own.new_empty(size + 1, max(1, *counts), *own.shape[1:])
-        parts[size, : len(own)] = own
-        _together("all_gather", list(parts[:size]), parts[size])
-        whole = torch.cat([part[:count] for part, count in zip(parts, counts)])
-        found.append(whole if torch.is_tensor(array) else whole.numpy())
-    return found
+        local = torch.as_tensor(array)
+        padded = local.new_empty(size + 1, max(1, *counts), *local.shape[1:])
+        padded[size, : len(local)] = local
+        with _collective():
+            torch.distributed.all_gather(list(padded[:size]), padded[size])
+        whole = torch.cat([part[:count] for part, count in zip(padded, counts)])
+        results.append(whole if torch.is_tensor(array) else whole.numpy())
+    return results
 
 
-def summed(*tensors: Any) -> list[Any]:
+def all_reduce(*arrays: Array) -> list[Array]:
+    """Each array or tensor, summed over the ranks. They travel together, so they must be of one type."""
     if size == 1:
-        return list(tensors)
+        return list(arrays)
     import torch
 
-    _together("all_reduce", flat := torch.cat([tensor.flatten() for tensor in tensors]))
-    return [part.view_as(like) for part, like in zip(flat.split([tensor.numel() for tensor in tensors]), tensors)]
+    tensors = [torch.as_tensor(array) for array in arrays]
+    flat = torch.cat([tensor.flatten() for tensor in tensors])
+    with _collective():
+        torch.distributed.all_reduce(flat)
+    parts = flat.split([tensor.numel() for tensor in tensors])
+    sums = [part.view_as(tensor) for part, tensor in zip(parts, tensors)]
+    return [total if torch.is_tensor(array) else total.numpy() for total, array in zip(sums, arrays)]
 
 
-def first(number: Any = 0) -> Any:
+def gather_rows(part: np.ndarray, total: int) -> np.ndarray | None:
+    """On the leader, the array of which each rank holds the rows `part_of(total)`. Elsewhere, None."""
+    if size == 1:
+        return part
+    import torch
+
+    with _collective():
+        if not is_leader():
+            torch.distributed.send(torch.from_numpy(np.ascontiguousarray(part)), 0)
+            return None
+        whole = np.empty((total, *part.shape[1:]), part.dtype)
+        whole[: len(part)] = part
+        for sender in range(1, size):
+            torch.distributed.recv(torch.from_numpy(whole[part_of(total, sender)]), sender)
+    return whole
+
+
+def broadcast(number: Number) -> Number:
     """The leader's number. No rank goes on until all have come here."""
-    return number if size == 1 else gathered(np.array([number]))[0][0].item()
+    return number if size == 1 else all_gather(np.array([number]))[0][0].item()
+
+
+def barrier() -> None:
+    """Wait until every rank has come here."""
+    all_reduce(np.zeros(1))
 
 
 def require_alike(key: Callable[[], str], what: str) -> None:
     """key() is a digest."""
-    if size > 1 and len(set(gathered(np.array([int(key()[:15], 16)]))[0].tolist())) > 1:
+    if size > 1 and len(set(all_gather(np.array([int(key()[:15], 16)]))[0].tolist())) > 1:
         raise InputError(f"the processes of this job differ in {what}. Give all the same command and shared folders.")

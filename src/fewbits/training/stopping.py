@@ -32,7 +32,7 @@ class Schedule:
 
     def is_best(self, loss: float) -> bool:
         """Take note of a validation loss."""
-        if not np.isfinite(loss := ranks.first(loss)):  # every rank must decide alike
+        if not np.isfinite(loss := ranks.broadcast(loss)):  # every rank must decide alike
             raise InputError("training overflowed. Lower learning_rate.")
         if loss < self.to_beat:
             self.to_beat, self.waiting_since = loss - LEAST_GAIN * (loss + 1), self.steps

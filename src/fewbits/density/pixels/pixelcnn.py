@@ -93,7 +93,7 @@ class PixelCNN(Deep, ArrayDensity):
         valid = data.valid[:: -(-len(data.valid) * n_pixels // VALIDATION_PIXELS)]
 
         def loss(batch: np.ndarray, _: int) -> Tensor:
-            own, weight = ranks.some_of(len(batch))
+            own, weight = ranks.share_of(len(batch))
             costs = self._module(self._tensor(data.rows[batch[own]].astype(np.int32)))
             return costs.sum() * (weight / len(batch) / valid.shape[1])
 

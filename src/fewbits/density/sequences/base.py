@@ -141,7 +141,7 @@ class SequenceDensity(Deep, Density):
             return cross_entropy(logits.flatten(0, 1), self._tensor(targets).flatten(), reduction="sum")
 
         def loss(batch: np.ndarray, seed: int) -> Tensor:
-            (inputs, targets), (own, weight) = windows.batch(batch, seed), ranks.some_of(len(batch))
+            (inputs, targets), (own, weight) = windows.batch(batch, seed), ranks.share_of(len(batch))
             return total(inputs[own], targets[own]) * (weight / int(np.sum(targets != IGNORED)))
 
         @torch.no_grad()

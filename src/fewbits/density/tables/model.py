@@ -167,7 +167,7 @@ class TableModel(Deep, Density):
             return (self._module(*task[:3]) * task[3]).sum() / len(rows)
 
         def loss(batch: np.ndarray, seed: int) -> Tensor:
-            own, weight = ranks.some_of(len(batch) * copies)
+            own, weight = ranks.share_of(len(batch) * copies)
             return cost(cells[batch].repeat(copies, axis=0), seed, own, settings["noise"]) * weight
 
         @torch.no_grad()

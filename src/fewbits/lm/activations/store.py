@@ -62,7 +62,7 @@ class Activations(ShardedRows):
         with FileLock(self.folder / "lock") if ranks.is_leader() else nullcontext():
             if ranks.is_leader():
                 remove_leftovers(self.folder)
-            ranks.first()
+            ranks.barrier()
             missing = self._missing()
             ranks.require_alike(lambda: digest([self.key, len(missing)]), "model, text or cached activations")
             wanted = sum(length for _, length, _ in missing)
@@ -80,7 +80,7 @@ class Activations(ShardedRows):
                         update(min(1, done * ranks.size / wanted))
                     with replacing(path) as temporary, temporary.open("wb") as file:
                         np.save(file, shard)
-            ranks.first()
+            ranks.barrier()
         if ranks.size > 1 and self._missing():
             raise InputError(
                 f"this process cannot see what the others wrote to {self.folder}. Give --cache a shared folder."

@@ -10,12 +10,12 @@ from itertools import islice
 import numpy as np
 
 from fewbits.io.model_files import digest
-from fewbits.io.rows import Stream
 from fewbits.io.text import Texts
 from fewbits.lm.activations.corpus import Corpus, stretches_of
 from fewbits.lm.activations.store import Activations, run_windows
 from fewbits.runtime.progress import progress
 from fewbits.training import ranks
+from fewbits.training.streams import Batch, Stream
 
 STORED_TOKENS = 500_000  # for the first weights, the metrics and the examples
 BUFFER_VALUES = 2**26  # 256 MiB
@@ -53,7 +53,7 @@ class ActivationStream(Stream):
         self.shape = int(self.lengths[self.windows].sum()), stored.shape[1]
         self.key = digest([stored.key, total.hexdigest(), self.shape], {"starts": self.corpus.starts})
 
-    def shuffled(self, seed: int, epoch: int) -> Callable[[int, int], np.ndarray]:
+    def shuffled(self, seed: int, epoch: int) -> Callable[[int, int], Batch]:
         order = np.random.default_rng([seed, epoch]).permutation(self.windows)
         ends = np.r_[0, self.lengths[order].cumsum()]
         n_buffers = -(-len(self) * self.shape[1] // BUFFER_VALUES)
@@ -64,13 +64,14 @@ class ActivationStream(Stream):
             windows = order[cuts[number] : cuts[number + 1]]
             parts = [(np.empty(0, np.int64), np.empty((0, self.shape[1]), np.float32))]
             parts += run_windows(self.stored.model, self.stored.site, self.corpus, windows, shared=True)
-            tokens, values = ranks.gathered(*map(np.concatenate, zip(*parts)))
+            tokens, values = ranks.all_gather(*map(np.concatenate, zip(*parts)))
             del parts
             return values[np.random.default_rng([seed, epoch, number]).permutation(np.argsort(tokens))]
 
-        def rows(start: int, stop: int) -> np.ndarray:
+        def rows(start: int, stop: int) -> Batch:
             firsts = ends[cuts]
             numbers = range(firsts.searchsorted(start, "right") - 1, firsts.searchsorted(stop))
-            return np.concatenate([buffer(n)[max(0, start - firsts[n]) : stop - firsts[n]].copy() for n in numbers])
+            parts = [buffer(n)[max(0, start - firsts[n]) : stop - firsts[n]].copy() for n in numbers]
+            return np.concatenate(parts), None
 
         return rows

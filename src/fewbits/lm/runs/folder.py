@@ -67,8 +67,8 @@ class RunFolder:
     def working(self, manifest: dict[str, Any]) -> Iterator[bool]:
         """Yields whether there are results still to write into `work`, and then moves them into place."""
         with self._leading(manifest) if ranks.is_leader() else nullcontext(False) as unfinished:
-            yield ranks.first(unfinished)
-        ranks.first()
+            yield ranks.broadcast(unfinished)
+        ranks.barrier()
 
     @contextmanager
     def _leading(self, manifest: dict[str, Any]) -> Iterator[bool]:

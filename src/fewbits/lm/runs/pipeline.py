@@ -9,7 +9,7 @@ import numpy as np
 from fewbits.estimator import load_model
 from fewbits.io.model_files import FORMAT_VERSION, digest
 from fewbits.io.outputs import require_space, write_json
-from fewbits.io.rows import Rows, Stream, sample_rows
+from fewbits.io.rows import Rows, sample_rows
 from fewbits.lm.activations.store import Activations
 from fewbits.lm.analysis.evaluate import Evaluation
 from fewbits.lm.analysis.examples import describe_features
@@ -18,6 +18,7 @@ from fewbits.reports.features import BYTES_PER_FEATURE, write_report
 from fewbits.runtime.errors import InputError
 from fewbits.runtime.progress import console
 from fewbits.training import ranks
+from fewbits.training.streams import Stream
 
 LEAST_TOKENS, LEAST_HELD_OUT = 1000, 50
 MOST_PAGES = 2**16
@@ -90,7 +91,7 @@ class Study:
 
     def _fit(self, dictionary: Any, folder: RunFolder) -> Any:
         saved, checkpoint = folder.work / MODEL, folder.work / "checkpoint.safetensors"
-        if ranks.first(saved.exists()):
+        if ranks.broadcast(saved.exists()):
             dictionary = load_model(saved)
         else:
             if not hasattr(dictionary, "components_"):
@@ -115,7 +116,7 @@ class Study:
         ranks.require_alike(
             lambda: digest(manifest | {"settings": manifest["settings"] | {"model": None}}), "model, text or options"
         )
-        if ranks.first(folder.has_finished(manifest)):
+        if ranks.broadcast(folder.has_finished(manifest)):
             if self.verbose:
                 console.print(f"{folder.path} already holds this run.")
             return

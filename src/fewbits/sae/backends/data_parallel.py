@@ -19,7 +19,7 @@ class SharedPrimitives:
     def candidates(
         self, x: Array, encoder: Array, bias: Array, limit: int | None = None, room: int | None = None
     ) -> Codes:
-        (rows, weight), xp = ranks.some_of(len(x)), self.ops.xp
+        (rows, weight), xp = ranks.share_of(len(x)), self.ops.xp
         starts, indices, values = self.ops.candidates(x[rows], encoder, bias, limit, room)
-        counts, indices, values = ranks.gathered(*(a[: weight * len(a)] for a in (xp.diff(starts), indices, values)))
+        counts, indices, values = ranks.all_gather(*(a[: weight * len(a)] for a in (xp.diff(starts), indices, values)))
         return Codes(xp.concat([starts[:1], counts.cumsum(0)]), indices, values)
