@@ -9,8 +9,8 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 import fewbits
-from fewbits.io.model_files import digest, load_arrays, save_arrays
-from fewbits.io.outputs import Location
+from fewbits.io.model_files import digest, is_model_file, load_arrays, save_arrays
+from fewbits.io.outputs import Location, claim
 from fewbits.io.rows import Rows, checked_rows
 from fewbits.runtime.errors import InputError, first_line
 
@@ -91,10 +91,14 @@ class Model(BaseEstimator):
                     facts[group][name] = list(value) if isinstance(value, range) else value
         return facts, arrays
 
-    def save(self, path: Location) -> None:
-        """Write one .safetensors file, which `fewbits.load` opens. A failed write leaves an older file as it was."""
+    def save(self, path: Location, *, overwrite: bool = False) -> None:
+        """Write one .safetensors file, which `fewbits.load` opens. A failed write leaves an older file as it was.
+
+        Without `overwrite`, only an earlier fewbits model is replaced.
+        """
         check_is_fitted(self)
-        save_arrays(path, *self.contents())
+        with claim(path, overwrite=overwrite or is_model_file) as target:
+            save_arrays(target, *self.contents())
 
     @classmethod
     def restore(cls, path: Location, facts: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:

@@ -2,15 +2,19 @@
 
 import atexit
 import gc
-import logging
+import io
 import os
+import signal
 import sys
 from collections.abc import Sequence
-
-from cyclopts import App, CycloptsError, Parameter
+from types import FrameType
+from typing import TYPE_CHECKING, NoReturn
 
 from fewbits import __version__
 from fewbits.runtime.errors import InputError, first_line
+
+if TYPE_CHECKING:
+    from cyclopts import App
 
 COMMANDS = {
     "features": ("features:features", "Turn a language model and some text into a report of features."),
@@ -46,7 +50,9 @@ KINDS = {
 SHARED_KINDS = {"sae", "fvsbn", "nade", "made", "table", "rnn", "transformer", "pixelcnn"}
 
 
-def _application() -> App:
+def _application() -> "App":
+    from cyclopts import App, Parameter
+
     app = App(
         name="fewbits",
         help="Learn short descriptions of data.",
@@ -65,21 +71,43 @@ def _application() -> App:
     return app
 
 
-def _fail(message: object, status: int = 1) -> None:
+def _fail(message: object, status: int = 1) -> NoReturn:
     print(f"error: {message}", file=sys.stderr)
     raise SystemExit(status)
 
 
-def _is_interruption(error: BaseException | None) -> bool:
-    """Ctrl-C on the way out of a compiled kernel arrives as the cause of a SystemError."""
-    return error is not None and (isinstance(error, KeyboardInterrupt) or _is_interruption(error.__cause__))
+def _prepare_process() -> list[int]:
+    """Returns a list that collects the signals to stop. Each unwinds the stack, which removes unfinished files."""
+    gc.set_threshold(200_000)  # collecting garbage among the libraries' objects is a quarter of a short command
+    atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows has an 8-bit encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
+    received = []
+
+    def stop(number: int, _: FrameType | None) -> None:
+        received.append(number)
+        raise KeyboardInterrupt
+
+    for number in signal.Signals:
+        if number.name in ("SIGINT", "SIGTERM", "SIGHUP") and signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, stop)
+    return received
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    if arguments is None:  # collecting garbage among the libraries' objects is a quarter of a short command
-        gc.set_threshold(200_000)
-        atexit.register(gc.freeze)
-    words = sys.argv[1:] if arguments is None else list(arguments)
+    signals = _prepare_process() if arguments is None else []
+    try:
+        _run_shared(sys.argv[1:] if arguments is None else list(arguments))
+    except BaseException as error:
+        # An import or a compiled kernel turns the interruption into an error of another type.
+        if not signals and not isinstance(error, KeyboardInterrupt):
+            raise
+        number = signals[0] if signals else signal.SIGINT
+        _fail("interrupted. Nothing is half written; repeat the command to go on.", 128 + number)
+
+
+def _run_shared(words: list[str]) -> None:
+    """Under torchrun, joins the other processes first."""
     if os.environ.get("WORLD_SIZE", "1") == "1" or "TORCHELASTIC_RUN_ID" not in os.environ:
         return _run(words)
     if words[:1] != ["features"] and (words[:1] != ["fit"] or not SHARED_KINDS.intersection(words[1:2])):
@@ -91,6 +119,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _run(arguments: list[str]) -> None:
+    import logging
+
+    from cyclopts import CycloptsError
+
     logging.getLogger("fewbits").disabled = "--quiet" in arguments
     try:
         _application()(arguments, exit_on_error=False, print_error=False)
@@ -102,7 +134,3 @@ def _run(arguments: list[str]) -> None:
         _fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or first_line(error)}.")
     except MemoryError as error:
         _fail(f"out of memory ({first_line(error)}).")
-    except (KeyboardInterrupt, SystemError) as error:
-        if not _is_interruption(error):
-            raise
-        _fail("interrupted. Nothing is half written; repeat the command to go on.", 130)

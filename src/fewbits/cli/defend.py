@@ -6,8 +6,8 @@ import numpy as np
 
 import fewbits
 from fewbits.cli.inputs import density_items, load_model
-from fewbits.cli.options import Key, Overwrite, check_output
-from fewbits.io.outputs import replacing
+from fewbits.cli.options import Key, Overwrite
+from fewbits.io.outputs import claim, replacing
 from fewbits.runtime.errors import check_amount
 
 
@@ -41,12 +41,12 @@ def defend(
         Clean images that the model never saw. They allow a sharper test.
     """
     check_amount("level", level)
-    check_output(out, overwrite, model, data, clean or data, suffixes=(".npz",))
-    density = load_model(model, "fill")
-    defence, (images, _) = fewbits.PixelDefend(density), density_items(data, key, density)
-    if clean:
-        defence.fit(density_items(clean, key, density)[0])
-    purified, p_values = defence.purify(images, epsilon), defence.p_values(images)
-    with replacing(out) as temporary, temporary.open("wb") as file:
-        np.savez(file, purified=purified, p_value=p_values, flagged=p_values <= level)
+    with claim(out, [model, data, clean], overwrite=overwrite, suffixes=[".npz"]) as out:
+        density = load_model(model, "fill")
+        defence, (images, _) = fewbits.PixelDefend(density), density_items(data, key, density)
+        if clean:
+            defence.fit(density_items(clean, key, density)[0])
+        purified, p_values = defence.purify(images, epsilon), defence.p_values(images)
+        with replacing(out) as temporary, temporary.open("wb") as file:
+            np.savez(file, purified=purified, p_value=p_values, flagged=p_values <= level)
     print(f"{np.sum(p_values <= level):,} of {len(images):,} images are flagged at level {level:g}")

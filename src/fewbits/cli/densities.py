@@ -9,9 +9,9 @@ import numpy as np
 from cyclopts import Parameter
 
 from fewbits.cli.inputs import density_items, is_of_tables, is_of_text, load_model
-from fewbits.cli.options import FLAGS, Key, Lines, Overwrite, Reading, check_output, pairs
+from fewbits.cli.options import FLAGS, Key, Lines, Overwrite, Reading, pairs
 from fewbits.io.arrays import ARRAY_SUFFIXES, TABLE_SUFFIXES, write_array
-from fewbits.io.outputs import replacing, write_text
+from fewbits.io.outputs import claim, replacing, write_text
 from fewbits.runtime.errors import InputError
 
 Seed = Annotated[int | None, Parameter(FLAGS["random_state"], help="The seed.")]
@@ -41,14 +41,6 @@ def _suffixes(density: Any) -> tuple[str, ...]:
     if getattr(density, "ends_", False):
         return (".jsonl",)
     return ARRAY_SUFFIXES + (".png",) * (len(getattr(density, "shape_", ())) > 1)
-
-
-def _open(
-    model: Path, out: Path, overwrite: bool, *inputs: Path, needs: str = "sample", reading: Reading | None = None
-) -> Any:
-    density = load_model(model, needs, reading)
-    check_output(out, overwrite, model, *inputs, suffixes=_suffixes(density))
-    return density
 
 
 def _write(out: Path, density: Any, items: Any) -> None:
@@ -104,20 +96,20 @@ def score(
     """
     density = load_model(model, "score_samples", reading)
     if is_of_tables(density):
-        check_output(out, overwrite, model, data, suffixes=TABLE_SUFFIXES)
-        return _tables().score(density, data, out, surprise, explain)
+        with claim(out, [model, data], overwrite=overwrite, suffixes=TABLE_SUFFIXES) as out:
+            return _tables().score(density, data, out, surprise, explain)
     ragged = surprise and is_of_text(density)
-    check_output(out, overwrite, model, data, suffixes=(".jsonl",) if ragged else ARRAY_SUFFIXES)
-    items, _ = density_items(data, key, density, lines=lines)
-    if surprise:
-        _write(out, density, found := density.surprise(items))
-        nats = sum(own.sum(dtype=float) for own in found)
-    else:
-        scores = density.score_samples(items)
-        p_values = density.p_values_of(scores) if hasattr(density, "order_") else density.p_values(items)
-        columns = {"log_probability": scores, "bits": -scores / np.log(2), "p_value": p_values}
-        write_array(out, np.column_stack(list(columns.values())), list(columns))
-        nats = -scores.sum()
+    with claim(out, [model, data], overwrite=overwrite, suffixes=[".jsonl"] if ragged else ARRAY_SUFFIXES) as out:
+        items, _ = density_items(data, key, density, lines=lines)
+        if surprise:
+            _write(out, density, found := density.surprise(items))
+            nats = sum(own.sum(dtype=float) for own in found)
+        else:
+            scores = density.score_samples(items)
+            p_values = density.p_values_of(scores) if hasattr(density, "order_") else density.p_values(items)
+            columns = {"log_probability": scores, "bits": -scores / np.log(2), "p_value": p_values}
+            write_array(out, np.column_stack(list(columns.values())), list(columns))
+            nats = -scores.sum()
     counts = {"an item": len(items), "a value": sum(map(len, items)) if isinstance(items, list) else items.size}
     for unit, n in counts.items():
         print(f"{nats / max(n, 1):.4f} nats or {nats / max(n, 1) / np.log(2):.4f} bits {unit}, over {n:,}")
@@ -138,13 +130,14 @@ def sample(
     overwrite: Overwrite = False,
 ) -> None:
     """Draw new items."""
-    density = _open(model, out, overwrite)
-    choices = _for_sequences(density, length=length, top_k=top_k, top_p=top_p)
-    if is_of_tables(density):
-        return _tables().sample(density, out, n, random_state, temperature, pairs("given", given or []))
-    if given:
-        raise InputError("--given is for models of tables. With this one, use impute --draws.")
-    _write(out, density, density.sample(n, random_state, temperature, **choices))
+    density = load_model(model, "sample")
+    with claim(out, [model], overwrite=overwrite, suffixes=_suffixes(density)) as out:
+        choices = _for_sequences(density, length=length, top_k=top_k, top_p=top_p)
+        if is_of_tables(density):
+            return _tables().sample(density, out, n, random_state, temperature, pairs("given", given or []))
+        if given:
+            raise InputError("--given is for models of tables. With this one, use impute --draws.")
+        _write(out, density, density.sample(n, random_state, temperature, **choices))
 
 
 def complete(
@@ -164,12 +157,13 @@ def complete(
     overwrite: Overwrite = False,
 ) -> None:
     """Draw each gap given the values before it, or continue each text."""
-    density = _open(model, out, overwrite, data, reading=reading)
-    choices = _for_sequences(density, length=length, top_k=top_k, top_p=top_p)
-    if is_of_tables(density):
-        return _tables().fill(density, data, out, None, random_state, temperature)
-    items, _ = density_items(data, key, density, holes=True, lines=lines)
-    _write(out, density, density.complete(items, random_state, temperature, **choices))
+    density = load_model(model, "sample", reading)
+    with claim(out, [model, data], overwrite=overwrite, suffixes=_suffixes(density)) as out:
+        choices = _for_sequences(density, length=length, top_k=top_k, top_p=top_p)
+        if is_of_tables(density):
+            return _tables().fill(density, data, out, None, random_state, temperature)
+        items, _ = density_items(data, key, density, holes=True, lines=lines)
+        _write(out, density, density.complete(items, random_state, temperature, **choices))
 
 
 def impute(
@@ -185,7 +179,8 @@ def impute(
     overwrite: Overwrite = False,
 ) -> None:
     """Fill the gaps with their likeliest values given all the rest."""
-    density = _open(model, out, overwrite, data, needs="impute", reading=reading)
-    if is_of_tables(density):
-        return _tables().fill(density, data, out, draws, random_state)
-    _write(out, density, density.impute(density_items(data, key, density, holes=True)[0], draws, random_state))
+    density = load_model(model, "impute", reading)
+    with claim(out, [model, data], overwrite=overwrite, suffixes=_suffixes(density)) as out:
+        if is_of_tables(density):
+            return _tables().fill(density, data, out, draws, random_state)
+        _write(out, density, density.impute(density_items(data, key, density, holes=True)[0], draws, random_state))

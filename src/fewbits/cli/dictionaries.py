@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from fewbits.cli.inputs import dictionary_rows, load_model
-from fewbits.cli.options import Key, Overwrite, check_output
+from fewbits.cli.options import Key, Overwrite
 from fewbits.io.arrays import CODE_SUFFIXES, write_codes
+from fewbits.io.outputs import claim
 
 
 def encode(model: Path, data: Path, /, *, out: Path, key: Key = None, overwrite: Overwrite = False) -> None:
@@ -19,7 +20,7 @@ def encode(model: Path, data: Path, /, *, out: Path, key: Key = None, overwrite:
     out
         .npz for scipy.sparse.load_npz, .npy for a dense array, or .csv for lines of row,atom,value.
     """
-    check_output(out, overwrite, model, data, suffixes=CODE_SUFFIXES)
-    dictionary = load_model(model, "transform")
-    rows, _ = dictionary_rows(data, key, dictionary)
-    write_codes(out, dictionary.transform(rows))
+    with claim(out, [model, data], overwrite=overwrite, suffixes=CODE_SUFFIXES) as out:
+        dictionary = load_model(model, "transform")
+        rows, _ = dictionary_rows(data, key, dictionary)
+        write_codes(out, dictionary.transform(rows))

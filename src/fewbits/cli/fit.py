@@ -2,31 +2,42 @@
 
 import inspect
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import fewbits
 from fewbits.cli import KINDS
 from fewbits.cli.inputs import density_items, dictionary_rows
-from fewbits.cli.options import Command, Key, Lines, Overwrite, Quiet, check_output, options_of, pairs
+from fewbits.cli.options import Command, Key, Lines, Overwrite, Quiet, options_of, pairs
+from fewbits.io.outputs import check_place, claim, refuse_inputs
 from fewbits.runtime.errors import check_count
 from fewbits.training import ranks
 
 
-def _check(model: Any, out: Path, overwrite: bool, *inputs: Path) -> None:
+def _checkpoint(model: Any, out: Path) -> Path | None:
+    return out.with_name(out.name + ".checkpoint") if "checkpoint" in inspect.signature(model.fit).parameters else None
+
+
+@contextmanager
+def _claimed(model: Any, out: Path, overwrite: bool, *inputs: Path | None) -> Iterator[Path]:
     model.check_options()
-    check_output(out, overwrite, *inputs)
+    with claim(out, inputs, overwrite=overwrite, lock=ranks.is_leader()) as path:
+        if checkpoint := _checkpoint(model, path):
+            refuse_inputs([check_place(checkpoint)], inputs, inside_folders=False)
+        yield path
 
 
 def _fit(model: Any, rows: Any, facts: dict[str, Any], data: Path, out: Path, **more: Any) -> None:
-    if "checkpoint" in inspect.signature(model.fit).parameters:
-        more["checkpoint"] = out.with_name(out.name + ".checkpoint")
+    if checkpoint := _checkpoint(model, out):
+        more["checkpoint"] = checkpoint
     model.fit(rows, **more)
     if ranks.is_leader():
         model.trained_on_ |= facts | {"file": data.resolve().name}
-        model.save(out)
-        if "checkpoint" in more:
-            more["checkpoint"].unlink(missing_ok=True)
+        model.save(out, overwrite=True)
+        if checkpoint:
+            checkpoint.unlink(missing_ok=True)
 
 
 def _dictionary_command(model_class: Any) -> Command:
@@ -62,8 +73,8 @@ def _dictionary_command(model_class: Any) -> Command:
         check_count("size", size)
         check_count("patches", patches)
         patching, model = {"size": size, "whiten": whiten}, model_class(**options, verbose=not quiet)
-        _check(model, out, overwrite, data)
-        _fit(model, *dictionary_rows(data, key, None, patches, patching), data, out)
+        with _claimed(model, out, overwrite, data) as out:
+            _fit(model, *dictionary_rows(data, key, None, patches, patching), data, out)
 
     return fit
 
@@ -111,12 +122,12 @@ def _density_command(model_class: Any) -> Command:
         model = model_class(**{k: _spelled(v) if k in spelled else v for k, v in options.items()})
         if hasattr(model, "verbose"):
             model.verbose = not quiet
-        _check(model, out, overwrite, data, valid or data)
-        items, names = density_items(data, key, model, lines=lines)
-        model.trained_on_, more = {"names": names}, {}  # the validation file must have the same names
-        if valid or valid_key:
-            more["X_valid"] = density_items(valid or data, valid_key, model, lines=lines)[0]
-        _fit(model, items, {"names": names}, data, out, **more)
+        with _claimed(model, out, overwrite, data, valid) as out:
+            items, names = density_items(data, key, model, lines=lines)
+            model.trained_on_, more = {"names": names}, {}  # the validation file must have the same names
+            if valid or valid_key:
+                more["X_valid"] = density_items(valid or data, valid_key, model, lines=lines)[0]
+            _fit(model, items, {"names": names}, data, out, **more)
 
     return fit
 

@@ -6,11 +6,14 @@ from typing import Any
 import numpy as np
 
 import fewbits
-from fewbits.cli.options import Key, Overwrite, Quiet, check_output, options_of
+from fewbits.cli.options import Key, Overwrite, Quiet, options_of
 from fewbits.io.arrays import ARRAY_SUFFIXES, read_array, write_array
 from fewbits.io.images import WRITTEN, Picture, check_writable, is_pictures, read_picture, write_picture
+from fewbits.io.outputs import claim
 from fewbits.runtime.errors import InputError
 from fewbits.runtime.progress import console
+
+SUFFIXES = (*WRITTEN, *ARRAY_SUFFIXES)
 
 
 def _read(path: Path, key: str | None = None) -> Picture:
@@ -20,8 +23,7 @@ def _read(path: Path, key: str | None = None) -> Picture:
     return Picture(array[:, 0] if array.shape[1:] == (1,) else array)
 
 
-def _open(image: Path, key: str | None, out: Path, overwrite: bool, *others: Path) -> Picture:
-    check_output(out, overwrite, image, *others, suffixes=(*WRITTEN, *ARRAY_SUFFIXES))
+def _open(image: Path, key: str | None, out: Path) -> Picture:
     picture = _read(image, key)
     if is_pictures(out):
         check_writable(out, picture.pixels)
@@ -48,12 +50,13 @@ def denoise(
     out
         An image file, .npy or .csv.
     """
-    picture = _open(image, key, out, overwrite)
-    if options.get("sigma") is None:
-        options["sigma"] = fewbits.estimate_sigma(picture.pixels)
-        if not quiet:
-            console.print(f"Estimated sigma: {options['sigma']:.3g}")
-    _write(out, fewbits.denoise(picture.pixels, verbose=not quiet, **options), picture)
+    with claim(out, [image], overwrite=overwrite, suffixes=SUFFIXES) as out:
+        picture = _open(image, key, out)
+        if options.get("sigma") is None:
+            options["sigma"] = fewbits.estimate_sigma(picture.pixels)
+            if not quiet:
+                console.print(f"Estimated sigma: {options['sigma']:.3g}")
+        _write(out, fewbits.denoise(picture.pixels, verbose=not quiet, **options), picture)
 
 
 def _mask(path: Path) -> np.ndarray:
@@ -91,8 +94,11 @@ def inpaint(
     missing
         An image that is white at the pixels to fill, or an array that is 1 there. By default, NaNs are filled.
     """
-    picture = _open(image, key, out, overwrite, *filter(None, [missing]))
-    mask = _mask(missing) if missing else picture.pixels != picture.pixels
-    if not mask.any():
-        raise InputError(f"{missing} marks no pixel." if missing else "nothing is NaN. Mark the pixels with --missing.")
-    _write(out, fewbits.inpaint(picture.pixels, mask, verbose=not quiet, **options), picture)
+    with claim(out, [image, missing], overwrite=overwrite, suffixes=SUFFIXES) as out:
+        picture = _open(image, key, out)
+        mask = _mask(missing) if missing else picture.pixels != picture.pixels
+        if not mask.any():
+            raise InputError(
+                f"{missing} marks no pixel." if missing else "nothing is NaN. Mark the pixels with --missing."
+            )
+        _write(out, fewbits.inpaint(picture.pixels, mask, verbose=not quiet, **options), picture)

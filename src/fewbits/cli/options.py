@@ -1,10 +1,8 @@
 """Options are declared once, in Python; a command takes their names, types, defaults and help from there."""
 
 import inspect
-import os
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated, Any
 
 import docstring_parser
@@ -78,18 +76,3 @@ def options_of(*sources: Any, skip: Collection[str] = (), **overrides: Any) -> C
         return command
 
     return decorate
-
-
-def check_output(out: Path, overwrite: bool, *inputs: Path, suffixes: Collection[str] = ()) -> None:
-    """Refuse before the work what would fail, or lose something, after it."""
-    if suffixes and out.suffix.lower() not in suffixes:
-        raise InputError(f"--out must end in {' or '.join(suffixes)}, but is {out}.")
-    if out.is_dir():
-        raise InputError(f"{out} is a folder. Give --out the name of a file.")
-    if out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
-        raise InputError(f"{out} is also an input. Choose another --out.")
-    if out.exists() and not overwrite:
-        raise InputError(f"{out} exists. Choose another --out, or pass --overwrite.")
-    parent = next(folder for folder in out.resolve().parents if folder.exists())
-    if not parent.is_dir() or not os.access(parent, os.W_OK):
-        raise InputError(f"{out} cannot be written: {parent} is not a folder that you can write to.")

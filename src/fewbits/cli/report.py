@@ -4,7 +4,8 @@ from pathlib import Path
 
 import fewbits
 from fewbits.cli.inputs import density_items, dictionary_rows, load_model
-from fewbits.cli.options import Key, Lines, Overwrite, Reading, check_output
+from fewbits.cli.options import Key, Lines, Overwrite, Reading
+from fewbits.io.outputs import claim
 from fewbits.reports.models import page_path
 
 REPORTED_PATCHES = 50_000
@@ -32,10 +33,10 @@ def report(
     out
         An .html file, or a folder for index.html.
     """
-    check_output(page_path(out), overwrite, model, data)
-    fitted = load_model(model, reading=reading)
-    if hasattr(fitted, "score_samples"):
-        rows, _ = density_items(data, key, fitted, lines=lines)
-    else:
-        rows, _ = dictionary_rows(data, key, fitted, REPORTED_PATCHES)
-    print(f"Open {fewbits.report(fitted, rows, out, overwrite=True)}")
+    with claim(page_path(out), [model, data], overwrite=overwrite):
+        fitted = load_model(model, reading=reading)
+        if hasattr(fitted, "score_samples"):
+            rows, _ = density_items(data, key, fitted, lines=lines)
+        else:
+            rows, _ = dictionary_rows(data, key, fitted, REPORTED_PATCHES)
+        print(f"Open {fewbits.report(fitted, rows, out, overwrite=True)}")

@@ -11,7 +11,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from fewbits.io.outputs import Location, replacing, to_json
+from fewbits.io.outputs import Location, begins_with, replacing, to_json
 from fewbits.runtime.errors import InputError, first_line
 from fewbits.runtime.memory import require_memory
 
@@ -30,6 +30,10 @@ def digest(facts: Any, arrays: Mapping[str, np.ndarray] | None = None) -> str:
 def check_version(path: Location, version: object) -> None:
     if version != FORMAT_VERSION:
         raise InputError(f"{path} has format version {version}; this fewbits reads {FORMAT_VERSION}. Upgrade fewbits.")
+
+
+def is_model_file(path: Path) -> bool:
+    return begins_with(path, b'"fewbits":"')
 
 
 def save_arrays(path: Location, facts: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
