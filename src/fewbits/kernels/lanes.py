@@ -31,9 +31,9 @@ def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
 
 
 class Lanes(types.Type):
-    def __init__(self, dtype: Any) -> None:
-        self.dtype, self.count = dtype, LANE_BYTES * 8 // dtype.bitwidth
-        super().__init__(f"Lanes({dtype})")
+    def __init__(self, dtype: Any, count: int | None = None) -> None:
+        self.dtype, self.count = dtype, count or LANE_BYTES * 8 // dtype.bitwidth
+        super().__init__(f"Lanes({dtype}, {self.count})")
 
 
 @register_model(Lanes)
@@ -55,14 +55,14 @@ def call(builder: Any, name: str, result: Any, *arguments: Any, **options: Any) 
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}"), arguments, **options)
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+def _address(context: Any, builder: Any, signature: Any, arguments: Any, count: int | None = None) -> Any:
     array, place = signature.args[:2]
     pairs = zip(cgutils.unpack_tuple(builder, arguments[1]), place) if array.ndim > 1 else [(arguments[1], place)]
     indices = [context.cast(builder, index, kind, types.intp) for index, kind in pairs]
     first = cgutils.get_item_pointer(
         context, builder, array, context.make_array(array)(context, builder, arguments[0]), indices
     )
-    return builder.bitcast(first, context.get_value_type(Lanes(array.dtype)).as_pointer())
+    return builder.bitcast(first, context.get_value_type(Lanes(array.dtype, count)).as_pointer())
 
 
 @intrinsic
@@ -71,13 +71,20 @@ def load(typing: Any, array: Any, place: Any) -> Any:
     return Lanes(array.dtype)(array, place), lambda c, builder, s, a: builder.load(_address(c, builder, s, a), align=4)
 
 
+@intrinsic(prefer_literal=True)
+def load_some(typing: Any, array: Any, place: Any, count: Any) -> Any:
+    """`load` for rows too short for it. `count` must be a constant."""
+    lanes = Lanes(array.dtype, count.literal_value)
+    return lanes(array, place, count), lambda c, b, s, a: b.load(_address(c, b, s, a, lanes.count), align=4)
+
+
 @intrinsic
 def store(typing: Any, array: Any, place: Any, values: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        builder.store(arguments[2], _address(context, builder, signature, arguments), align=4)
+        builder.store(arguments[2], _address(context, builder, signature, arguments, values.count), align=4)
         return context.get_dummy_value()
 
-    return types.none(array, place, Lanes(array.dtype)), generate
+    return types.none(array, place, Lanes(array.dtype, values.count)), generate
 
 
 @intrinsic
