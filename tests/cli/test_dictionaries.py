@@ -48,6 +48,6 @@ def test_a_report_replaces_only_a_report(tmp_path):
     model = fb.KSVD(3, 1).fit(X)
     assert fb.report(model, X, tmp_path) == fb.report(model, X[:1], tmp_path)
     (tmp_path / "index.html").write_text("mine")
-    with pytest.raises(fb.InputError, match="is not a report"):
+    with pytest.raises(fb.InputError, match="overwrite=True"):
         fb.report(model, X, tmp_path)
     assert (tmp_path / "index.html").read_text() == "mine"
