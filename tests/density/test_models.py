@@ -11,15 +11,15 @@ from sklearn.metrics import mutual_info_score
 
 import fewbits as fb
 from fewbits.density.arrays import Training
-from fewbits.density.vectors import network as networks
-from fewbits.density.vectors.any_order import AnyOrderNetwork
 from fewbits.density.vectors.bayes_net import mutual_information
-from fewbits.density.vectors.masked import MaskedNetwork
 from fewbits.density.vectors.nade import NadeNetwork
+from fewbits.density.vectors.networks import base as networks
+from fewbits.density.vectors.networks.any_order import AnyOrderNetwork
+from fewbits.density.vectors.networks.masked import MaskedNetwork
+from fewbits.density.vectors.networks.torch_step import DeviceWeights
 from fewbits.kernels.heads import surprises
 from fewbits.kernels.layers import BETA1, Update, drop
 from fewbits.training import loop
-from fewbits.training.autograd import DeviceWeights
 
 BITS = np.random.default_rng(0).integers(2, size=(600, 10))
 PARITY = np.c_[BITS[:, :3], BITS[:, :3].sum(axis=1) % 2]

@@ -6,7 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from fewbits.density.base import Density, p_values_among
+from fewbits.density.base import Density
+from fewbits.density.calibration import p_values_among
 from fewbits.density.values import MISSING, MOST_VALUES, as_items, check_values, coded, ordering, value_counts
 from fewbits.density.walk import Stepper, walk
 from fewbits.estimator import options, seed_from

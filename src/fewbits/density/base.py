@@ -11,17 +11,6 @@ from fewbits.estimator import Model, options
 from fewbits.io.outputs import Location
 from fewbits.training.loop import resumed_seed
 
-TIE = 1e-5  # scores this close, relatively, are equal: another processor rounds differently
-
-
-def p_values_among(known: np.ndarray, scores: Any, two_sided: bool = False) -> np.ndarray:
-    """The share of the sorted `known` scores, and of the new one itself, that are as low; or as far out either way."""
-    slack = TIE * (1 + np.abs(scores))
-    as_rare = known.searchsorted(scores + slack, "right") + 1
-    if two_sided:
-        as_rare = 2 * np.minimum(as_rare, len(known) - known.searchsorted(scores - slack) + 1)
-    return np.minimum(as_rare / (len(known) + 1), 1)
-
 
 @options
 class Density(DensityMixin, Model):

@@ -1,119 +1,149 @@
 """Training a PyTorch module: Muon for its hidden matrices (Jordan et al. 2024), and Adam for the rest.
 
-PyTorch's own Muon works in bfloat16, which is several times slower than float32 on most CPUs.
+`torch.optim.Muon` works in bfloat16, which is several times slower than float32 on most CPUs.
 """
 
 from collections import defaultdict
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from fewbits.training import ranks
+from fewbits.training.adam import adam_step
 from fewbits.training.loop import State
 from fewbits.training.products import linear
-from fewbits.training.stopping import Schedule
+from fewbits.training.schedule import Schedule
+from fewbits.training.seeding import seeded
 
-MOMENTUM, BETA1, BETA2 = 0.93, 0.9, 0.98
+MOMENTUM = 0.93
+NEWTON_SCHULZ_STEPS, NEWTON_SCHULZ = 5, (3.4445, -4.775, 2.0315)
+ADAM_BETAS, ADAM_EPSILON = (0.9, 0.98), 1e-9
 ADAM_SHARE = 0.2  # of Muon's rate
 DECAY_SHARE = 0.7
-LONGEST_GRADIENT = 1.0
+MAX_GRADIENT_NORM = 1.0
+
+
+class MuonModule(nn.Module):
+    """`adam_rates` names the matrices to leave to Adam, such as embeddings, with a factor for each one's rate."""
+
+    adam_rates: ClassVar[Mapping[str, float]] = {}
 
 
 def _products(a: Tensor, b: Tensor) -> Tensor:
     """a @ b.mT. Large matrices are quicker one at a time on a CPU."""
-    return torch.stack(list(map(linear, a, b))) if a.is_cpu and a.shape[1] >= 128 else a @ b.mT
+    if a.is_cpu and a.shape[1] >= 128:
+        return torch.stack(list(map(linear, a, b)))
+    return a @ b.mT
 
 
 def orthogonalised(matrices: Tensor) -> Tensor:
-    """A stack of matrices with their singular values brought near 1, by Newton–Schulz steps."""
-    tall = matrices.shape[1] > matrices.shape[2]
-    x = matrices.mT if tall else matrices
+    """A stack of matrices with their singular values brought near 1, by X ← aX + (bXXᵀ + c(XXᵀ)²)X."""
+    a, b, c = NEWTON_SCHULZ
+    is_tall = matrices.shape[1] > matrices.shape[2]
+    x = matrices.mT if is_tall else matrices
     x = (x / (x.norm(dim=(1, 2), keepdim=True) + 1e-12)).contiguous()
-    for _ in range(5):
-        square = _products(x, x)
-        mixing = _products(square, square).mul_(2.0315).sub_(square, alpha=4.775)
-        x = _products(mixing, x.mT).add_(x, alpha=3.4445)
-    return x.mT if tall else x
+    for _ in range(NEWTON_SCHULZ_STEPS):
+        gram = _products(x, x)
+        polynomial = _products(gram, gram).mul_(c).add_(gram, alpha=b)
+        x = _products(polynomial, x.mT).add_(x, alpha=a)
+    return x.mT if is_tall else x
 
 
-def arrays_of(network: nn.Module) -> State:
+def _copy_weights(network: nn.Module) -> State:
     return {name: weight.detach().cpu().numpy().copy() for name, weight in network.named_parameters()}
 
 
-class Muon:
-    """`network.by_adam` gives the names of the matrices to leave to Adam, with a factor for each one's rate."""
+class MuonTrainer:
+    """A `loop.Learner`. `best` holds the weights that did best on the validation items."""
 
     def __init__(
         self,
-        network: Any,
+        network: MuonModule,
         loss: Callable[[np.ndarray, int], Tensor],
         validate: Callable[[], float],
         rate: float,
-        decay: float,
+        weight_decay: float,
         seed: int,
         state: State | None,
     ) -> None:
-        self.network, self.loss, self.validate, self.rate, self.decay, self.seed = (
-            network,
-            loss,
-            validate,
-            rate,
-            decay,
-            seed,
-        )
+        self.network, self.loss, self.validate = network, loss, validate
+        self.rate, self.weight_decay, self.seed = rate, weight_decay, seed
         self.weights: dict[str, Tensor] = dict(network.named_parameters())
+        self.device = next(network.parameters()).device
         self.moments = {name: weight.new_zeros(2, *weight.shape) for name, weight in self.weights.items()}
-        self.schedule, self.best = Schedule(DECAY_SHARE), arrays_of(network)
-        self.alike: dict[Any, list[str]] = defaultdict(list)  # matrices of one shape are orthogonalised together
+        self.schedule = Schedule(DECAY_SHARE)
+        self.best = _copy_weights(network)
+
+        # Matrices of one shape are orthogonalised together, and weights of one rate take Adam's step together.
+        self.muon_groups: dict[torch.Size, list[str]] = defaultdict(list)
+        self.adam_groups: dict[float, list[str]] = defaultdict(list)
         for name, weight in self.weights.items():
-            self.alike[weight.shape if weight.ndim > 1 and name not in network.by_adam else None].append(name)
+            if weight.ndim > 1 and name not in network.adam_rates:
+                self.muon_groups[weight.shape].append(name)
+            else:
+                self.adam_groups[network.adam_rates.get(name, 1)].append(name)
         if state is not None:
-            self.schedule = Schedule(*state["schedule"].tolist())
-            for name, weight in self.weights.items():
-                weight.data.copy_(torch.tensor(state[name]))
-                self.moments[name].copy_(torch.tensor(state[f"moments {name}"]))
-                self.best[name] = state[f"best {name}"]
+            self._resume(state)
+
+    def _resume(self, state: State) -> None:
+        self.schedule = Schedule(*state["schedule"].tolist())
+        for name, weight in self.weights.items():
+            weight.data.copy_(torch.tensor(state[name]))
+            self.moments[name].copy_(torch.tensor(state[f"moments {name}"]))
+            self.best[name] = state[f"best {name}"]
 
     def state(self) -> State:
-        moments = {f"moments {name}": own.cpu().numpy() for name, own in self.moments.items()}
-        best = {f"best {name}": own for name, own in self.best.items()}
-        return arrays_of(self.network) | moments | best | {"schedule": self.schedule.stored()}
+        moments = {f"moments {name}": pair.cpu().numpy() for name, pair in self.moments.items()}
+        best = {f"best {name}": weight for name, weight in self.best.items()}
+        return _copy_weights(self.network) | moments | best | {"schedule": self.schedule.as_array()}
 
-    def step(self, batch: np.ndarray, done: float) -> dict[str, Any]:
-        rate, seed = self.rate * self.schedule.advance(done), self.schedule.seed(self.seed)
-        torch.manual_seed(seed + ranks.rank)
-        self.network.train()
-        with torch.enable_grad():
-            loss = self.loss(batch, seed)
-            found = torch.autograd.grad(loss, list(self.weights.values()), materialize_grads=True)
-        loss, *found = ranks.all_reduce(loss.detach(), *found)  # type: ignore[assignment]
-        clipping = (LONGEST_GRADIENT / nn.utils.get_total_norm(found)).clamp(max=1)
-        gradients = {name: gradient * clipping for name, gradient in zip(self.weights, found)}
-        with torch.no_grad():
-            for shape, names in self.alike.items():
-                (self._muon if shape else self._adam)(names, gradients, rate)
+    def step(self, batch: np.ndarray, progress: float) -> dict[str, Tensor]:
+        rate = self.rate * self.schedule.advance(progress)
+        loss, gradients = self._clipped_gradients(batch)
+        for names in self.muon_groups.values():
+            self._muon_step(names, gradients, rate)
+        for factor, names in self.adam_groups.items():
+            adam_step(
+                [self.weights[name] for name in names],
+                [gradients[name] for name in names],
+                [self.moments[name] for name in names],
+                self.schedule.steps,
+                rate * ADAM_SHARE * factor,
+                ADAM_BETAS,
+                ADAM_EPSILON,
+            )
         return {"loss": loss}
 
-    def _muon(self, names: list[str], gradients: dict[str, Tensor], rate: float) -> None:
-        ahead = [gradients[n].lerp(self.moments[n][0].lerp_(gradients[n], 1 - MOMENTUM), MOMENTUM) for n in names]
-        steps = orthogonalised(torch.stack(ahead).flatten(2))
-        size = rate * max(1, steps.shape[1] / steps.shape[2]) ** 0.5
-        for name, step in zip(names, steps):
-            self.weights[name].mul_(1 - rate * self.decay).sub_(step.reshape(ahead[0].shape), alpha=size)
+    @torch.enable_grad()
+    def _clipped_gradients(self, batch: np.ndarray) -> tuple[Tensor, dict[str, Tensor]]:
+        seed = self.schedule.step_seed(self.seed)
+        self.network.train()
+        with seeded(seed + ranks.rank, self.device):
+            local_loss = self.loss(batch, seed)
+        local_gradients = torch.autograd.grad(local_loss, list(self.weights.values()), materialize_grads=True)
+        loss, *gradients = ranks.all_reduce(local_loss.detach(), *local_gradients)
+        scale = (MAX_GRADIENT_NORM / nn.utils.get_total_norm(gradients)).clamp(max=1)
+        return loss, {name: gradient * scale for name, gradient in zip(self.weights, gradients)}
 
-    def _adam(self, names: list[str], gradients: dict[str, Tensor], rate: float) -> None:
-        rate *= ADAM_SHARE * (1 - BETA2**self.schedule.steps) ** 0.5 / (1 - BETA1**self.schedule.steps)
+    @torch.no_grad()
+    def _muon_step(self, names: list[str], gradients: dict[str, Tensor], rate: float) -> None:
+        nesterov = []
         for name in names:
-            (mean, square), size = self.moments[name], rate * self.network.by_adam.get(name, 1)
-            mean.lerp_(gradients[name], 1 - BETA1)
-            square.lerp_(gradients[name].square().add_(1e-24), 1 - BETA2)
-            self.weights[name].addcdiv_(mean, square.sqrt().add_(1e-9), value=-size)
+            momentum = self.moments[name][0].lerp_(gradients[name], 1 - MOMENTUM)
+            nesterov.append(gradients[name].lerp(momentum, MOMENTUM))
+        updates = orthogonalised(torch.stack(nesterov).flatten(2))
+        aspect = max(1, updates.shape[1] / updates.shape[2])
+        for name, update in zip(names, updates):
+            weight = self.weights[name]
+            weight.mul_(1 - rate * self.weight_decay)
+            weight.sub_(update.reshape(weight.shape), alpha=rate * aspect**0.5)
 
     def review(self) -> tuple[dict[str, float], bool]:
         self.network.eval()
-        if self.schedule.is_best(loss := self.validate()):
-            self.best = arrays_of(self.network)
+        loss = self.validate()
+        if self.schedule.is_best(loss):
+            self.best = _copy_weights(self.network)
         return {"valid_loss": loss}, self.schedule.finished

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from fewbits.density.arrays import ArrayDensity
-from fewbits.density.base import p_values_among
+from fewbits.density.calibration import p_values_among
 from fewbits.density.values import coded
 from fewbits.density.walk import walk
 from fewbits.runtime.errors import InputError, check_amount, check_count

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from fewbits.density.arrays import ArrayDensity, Training
-from fewbits.density.deep import Deep
 from fewbits.density.pixels.gated import GatedStacks
 from fewbits.density.pixels.heads import HEADS
+from fewbits.density.torch_density import TorchDensity
 from fewbits.density.walk import Stepper
 from fewbits.estimator import options
 from fewbits.io.rows import rows_digest
@@ -27,7 +27,7 @@ MOST_CATEGORIES = 17  # with more levels than this, an image is a photo
 
 
 class PixelNetwork(nn.Module):
-    by_adam: ClassVar = dict.fromkeys(("stacks.rows", "stacks.columns", "head.out.weight", "head.earlier"), 1)
+    adam_rates: ClassVar = dict.fromkeys(("stacks.rows", "stacks.columns", "head.out.weight", "head.earlier"), 1)
 
     def __init__(self, shape: Any, width: int, depth: int, head: str, n_values: int) -> None:
         super().__init__()
@@ -43,7 +43,7 @@ class PixelNetwork(nn.Module):
 
 
 @options
-class PixelCNN(Deep, ArrayDensity):
+class PixelCNN(TorchDensity[PixelNetwork], ArrayDensity):
     """Images of (n, height, width) or (n, height, width, 3), in reading order: red, then green, then blue.
 
     Parameters
@@ -62,7 +62,7 @@ class PixelCNN(Deep, ArrayDensity):
     depth: int = 6
     _: KW_ONLY
     head: str | None = None
-    _rate, _decay, _steps, _most_epochs = 0.015, 0.01, 6000, 20
+    _default_rate, _weight_decay, _default_steps, _max_default_epochs = 0.015, 0.01, 6000, 20
 
     def check_options(self) -> None:
         super().check_options()
@@ -150,4 +150,4 @@ class PixelCNN(Deep, ArrayDensity):
         super()._check_restored()
         if np.ptp(self.n_values_) or np.any(np.diff(self.order_) != 1):
             raise InputError("its pixels are not alike and in reading order")
-        self._hold(self.weights_)
+        self._set_weights(self.weights_)

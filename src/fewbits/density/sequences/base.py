@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from fewbits.density.base import Density, p_values_among
-from fewbits.density.deep import Deep
+from fewbits.density.calibration import p_values_among
 from fewbits.density.sequences.generation import generate
-from fewbits.density.sequences.streams import (
+from fewbits.density.sequences.vocabulary import Vocabulary, learn_vocabulary
+from fewbits.density.sequences.windows import (
     HELD_SHARE,
     IGNORED,
     MANY_ITEMS,
@@ -21,7 +21,7 @@ from fewbits.density.sequences.streams import (
     as_sequences,
     set_aside,
 )
-from fewbits.density.sequences.vocabulary import Vocabulary, learn_vocabulary
+from fewbits.density.torch_density import TorchDensity
 from fewbits.density.values import MISSING, MOST_VALUES
 from fewbits.density.walk import Stepper
 from fewbits.estimator import options
@@ -38,7 +38,7 @@ FULL_BATCH_SECONDS = 150
 
 
 @options
-class SequenceDensity(Deep, Density):
+class SequenceDensity(TorchDensity):
     """X is a string, a list of strings, or one or more sequences of whole numbers.
 
     Parameters
@@ -59,7 +59,7 @@ class SequenceDensity(Deep, Density):
     dropout: float = 0.0
     n_values: int | None = None
     _batch_tokens: ClassVar[int]
-    _most_epochs = 10
+    _max_default_epochs = 10
 
     def check_options(self) -> None:
         super().check_options()
@@ -301,4 +301,4 @@ class SequenceDensity(Deep, Density):
             self.n_values_ = len(self.vocabulary.pieces)
         if self.calibration_.ndim != (1 if self.items_ else 2):
             raise InputError("calibration_ has the wrong shape")
-        self._hold(self.weights_)
+        self._set_weights(self.weights_)

@@ -12,7 +12,7 @@ CELLS = {"plain": nn.RNN, "gru": nn.GRU, "lstm": nn.LSTM}
 
 
 class Recurrent(nn.Module):
-    by_adam: ClassVar = {"embedding.weight": 5, "head.weight": 1}
+    adam_rates: ClassVar = {"embedding.weight": 5, "head.weight": 1}
 
     def __init__(self, n_inputs: int, n_outputs: int, cell: str, width: int, depth: int, dropout: float) -> None:
         super().__init__()
@@ -46,7 +46,7 @@ class RNN(SequenceDensity):
     cell: str = "lstm"
     width: int = 384
     depth: int = 1
-    _rate, _decay, _steps, _batch_tokens = 0.015, 0.1, 1500, 4096
+    _default_rate, _weight_decay, _default_steps, _batch_tokens = 0.015, 0.1, 1500, 4096
 
     def check_options(self) -> None:
         super().check_options()

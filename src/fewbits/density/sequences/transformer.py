@@ -63,7 +63,7 @@ class Block(nn.Module):
 
 
 class Decoder(nn.Module):
-    by_adam: ClassVar = {"embedding.weight": 10, "head.weight": 1}
+    adam_rates: ClassVar = {"embedding.weight": 10, "head.weight": 1}
 
     def __init__(self, n_inputs: int, n_outputs: int, model: "Transformer") -> None:
         super().__init__()
@@ -123,7 +123,7 @@ class Transformer(SequenceDensity):
     _: KW_ONLY
     heads: int = 4
     mlp_width: int | None = None
-    _rate, _decay, _steps, _batch_tokens = 0.015, 0.1, 2600, 2048
+    _default_rate, _weight_decay, _default_steps, _batch_tokens = 0.015, 0.1, 2600, 2048
 
     def check_options(self) -> None:
         super().check_options()

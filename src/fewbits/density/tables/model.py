@@ -10,8 +10,7 @@ import torch
 from torch import Tensor
 
 from fewbits.density.arrays import HELD_SHARE, MOST_HELD
-from fewbits.density.base import Density, p_values_among
-from fewbits.density.deep import Deep
+from fewbits.density.calibration import p_values_among
 from fewbits.density.tables.closeness import COMPARED_CELLS, nearest_distances
 from fewbits.density.tables.columns import Categories, Column, Numbers
 from fewbits.density.tables.frames import Sheet, as_frame, given_row, places_of, typed
@@ -20,7 +19,8 @@ from fewbits.density.tables.network import TableNetwork
 from fewbits.density.tables.oddness import GROUP_ROWS, GROUPS, Oddness, standardised
 from fewbits.density.tables.reasoning import Block
 from fewbits.density.tables.spelling import Cells, Spelling, inert
-from fewbits.density.vectors.any_order import random_places
+from fewbits.density.torch_density import TorchDensity
+from fewbits.density.vectors.networks.any_order import random_masks
 from fewbits.estimator import options, seed_from
 from fewbits.io.model_files import digest
 from fewbits.io.outputs import Location
@@ -46,7 +46,7 @@ SETTINGS = {  # for few rows and for many
 
 
 @options
-class TableModel(Deep, Density):
+class TableModel(TorchDensity[TableNetwork]):
     """Any column given any others. X is a DataFrame, or the path of a CSV, TSV or Parquet file.
 
     `kinds_` says what each column was taken for.
@@ -78,7 +78,7 @@ class TableModel(Deep, Density):
     decimal: str | None = None
     day_first: bool | None = None
     encoding: str = "utf-8"
-    _rate, _most_epochs = 0.015, 10**6
+    _default_rate, _max_default_epochs = 0.015, 10**6
 
     def check_options(self) -> None:
         super().check_options()
@@ -153,14 +153,14 @@ class TableModel(Deep, Density):
         }
         settings["width"] = 32 * round(max(settings["width"], min(2 * train.shape[1], 1024)) / 32)
         settings |= {name: getattr(self, name) for name in ("width", "dropout") if getattr(self, name) is not None}
-        self._steps, self._decay = settings["steps"], settings["decay"]
+        self._default_steps, self._weight_decay = settings["steps"], settings["decay"]
         batch_size = self.batch_size or min(len(train), int(settings["tasks"]))
         copies = max(1, round(settings["tasks"] / len(train)))
         cells, held = (np.stack([c.encode(v).T for c, v in zip(self.modelled, own.T)], 1) for own in (train, valid))
 
         def cost(rows: np.ndarray, seed: int, own: slice = slice(None), noise: float = 0.0) -> Tensor:
             generator, device = np.random.default_rng(seed), self._module.bias.device
-            seen, shares = random_places(generator, len(rows), rows.shape[1], int(ORDERED_SHARE * len(rows)))
+            seen, shares = random_masks(generator, len(rows), rows.shape[1], int(ORDERED_SHARE * len(rows)))
             rows, blur = generator.permutation(rows), np.zeros_like(rows)
             blur[:, :, 1] = noise * generator.standard_normal(seen.shape, np.float32)
             task = [to_device(np.ascontiguousarray(part[own].T), device) for part in (rows, seen, blur, shares)]
@@ -298,4 +298,4 @@ class TableModel(Deep, Density):
         ]:
             raise InputError("oddness_ does not fit the columns")
         self._require_shapes(calibration_=(len(self.calibration_),))
-        self._hold(self.weights_)
+        self._set_weights(self.weights_)

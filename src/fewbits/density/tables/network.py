@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn.functional import logsigmoid, silu
 
 from fewbits.density.tables.columns import Column, Numbers
+from fewbits.training.muon import MuonModule
 from fewbits.training.products import linear
 
 CURVES = 6
@@ -66,8 +67,8 @@ class Layout:
         return (torch.zeros_like(own).index_add(0, self.owners, logits.exp()).log() - own) * (units >= 0)
 
 
-class TableNetwork(nn.Module):
-    by_adam: ClassVar = {"read": 1, "write": 0.5}
+class TableNetwork(MuonModule):
+    adam_rates: ClassVar = {"read": 1, "write": 0.5}
 
     def __init__(self, columns: Sequence[Column], width: int, depth: int, dropout: float) -> None:
         super().__init__()

@@ -14,10 +14,10 @@ from fewbits.density.vectors.base import VectorDensity
 from fewbits.density.vectors.bayes_net import BayesNet
 from fewbits.density.vectors.chain_rule import ChainRuleTable
 from fewbits.density.vectors.fvsbn import FVSBN
+from fewbits.density.vectors.gradient_based import GradientBasedDensity
 from fewbits.density.vectors.made import MADE
 from fewbits.density.vectors.mixture import Mixture, mixing_weights
 from fewbits.density.vectors.nade import NADE
-from fewbits.density.vectors.neural import NeuralDensity
 from fewbits.estimator import options
 from fewbits.runtime.errors import InputError, check_amount, check_count
 from fewbits.runtime.progress import progress
@@ -36,7 +36,7 @@ class Trial:
     seconds: float = 0.0
 
 
-def _varied(parent: NeuralDensity, generator: np.random.Generator) -> NeuralDensity:
+def _varied(parent: GradientBasedDensity, generator: np.random.Generator) -> GradientBasedDensity:
     """Half of the time the same settings, since another order is then a good member; otherwise nearby ones."""
     settings = {name: value for name, value in parent.settings_.items() if name in parent.get_params()}
     if generator.random() < 0.6:
@@ -96,7 +96,7 @@ class AutoDensity(Mixture):
         known = trials[: max(number - lag + 1, 1 + next(i for i, m in enumerate(opening) if isinstance(m, MADE)))]
         for trial in known:
             trial.over.wait()
-        if not (parents := [trial for trial in known if isinstance(trial.model, NeuralDensity)]):
+        if not (parents := [trial for trial in known if isinstance(trial.model, GradientBasedDensity)]):
             return None
         parents.sort(key=lambda trial: -trial.scores.mean())
         model = _varied(parents[min(generator.geometric(0.4), len(parents)) - 1].model, generator)
@@ -113,10 +113,10 @@ class AutoDensity(Mixture):
             try:
                 model, now = self._next(part.start, trials, lag, generator), time.monotonic()
                 left = began + 0.98 * self.max_seconds - now
-                typical = np.median([t.seconds for t in trials if isinstance(t.model, NeuralDensity)] or [0])
+                typical = np.median([t.seconds for t in trials if isinstance(t.model, GradientBasedDensity)] or [0])
                 if model is None or (part.start and left <= typical / 3):
                     return
-                if isinstance(model, NeuralDensity):
+                if isinstance(model, GradientBasedDensity):
                     limit = max(min(left, TRIAL_SHARE * self.max_seconds), 1e-3)
                     model.set_params(max_seconds=limit, device=self.device)
                 model.learn_from(replace(data, seed=int(generator.integers(2**31)), checkpoint=None), self.n_values_)

@@ -11,7 +11,7 @@ from scipy.special import xlogy
 
 from fewbits.density.arrays import Training
 from fewbits.density.values import coded
-from fewbits.density.vectors.counting import CountedDensity
+from fewbits.density.vectors.count_based import CountBasedDensity
 from fewbits.estimator import options
 from fewbits.runtime.errors import InputError, check_choice
 from fewbits.runtime.memory import require_memory
@@ -56,7 +56,7 @@ def _listed(parents: Any, width: int, names: Any = ()) -> list[list[int]]:
 
 
 @options
-class BayesNet(CountedDensity):
+class BayesNet(CountBasedDensity):
     """Each variable depends on a few parents. `parents_` lists them, and `table(column)` gives the probabilities.
 
     Parameters

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from fewbits.density.vectors.counting import CountedDensity
+from fewbits.density.vectors.count_based import CountBasedDensity
 
 
-class ChainRuleTable(CountedDensity):
+class ChainRuleTable(CountBasedDensity):
     """Each variable depends on all the earlier ones: any distribution at all, with 2ⁿ − 1 parameters for n bits."""
 
     def _parents(self, column: int) -> list[int]:

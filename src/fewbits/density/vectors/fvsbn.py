@@ -4,11 +4,11 @@ from typing import ClassVar
 
 import numpy as np
 
-from fewbits.density.vectors.masked import MaskedNetwork
-from fewbits.density.vectors.neural import NeuralDensity
+from fewbits.density.vectors.gradient_based import GradientBasedDensity
+from fewbits.density.vectors.networks.masked import MaskedNetwork
 
 
-class FVSBN(NeuralDensity):
+class FVSBN(GradientBasedDensity):
     """A logistic regression for each variable on the earlier ones: n(n + 1)/2 parameters for n bits."""
 
     _defaults: ClassVar = {"learning_rate": (0.02, 0.02), "l1": (0.7, 0.4)}

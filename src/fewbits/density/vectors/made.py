@@ -7,9 +7,9 @@ import numpy as np
 from scipy.special import softmax
 
 from fewbits.density.values import MISSING, MOST_UNITS, ordering
-from fewbits.density.vectors.any_order import AnyOrderNetwork
-from fewbits.density.vectors.masked import MaskedNetwork
-from fewbits.density.vectors.neural import NeuralDensity
+from fewbits.density.vectors.gradient_based import GradientBasedDensity
+from fewbits.density.vectors.networks.any_order import AnyOrderNetwork
+from fewbits.density.vectors.networks.masked import MaskedNetwork
 from fewbits.estimator import options
 from fewbits.runtime.errors import InputError, check_count
 
@@ -17,7 +17,7 @@ MOST_DIRECT_UNITS = 4096  # direct links grow with the square
 
 
 @options
-class MADE(NeuralDensity):
+class MADE(GradientBasedDensity):
     """A network whose masks let one pass give every conditional.
 
     Parameters

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fewbits.density.values import MISSING, MOST_UNITS
-from fewbits.density.vectors.network import Matrix, Network, Weights, layer
-from fewbits.density.vectors.neural import NeuralDensity
+from fewbits.density.vectors.gradient_based import GradientBasedDensity
+from fewbits.density.vectors.networks.base import Matrix, Network, Weights, layer
 from fewbits.density.walk import Stepper
 from fewbits.estimator import options
 from fewbits.kernels.heads import set_units, surprises
@@ -107,7 +107,7 @@ class NadeNetwork(Network):
 
 
 @options
-class NADE(NeuralDensity):
+class NADE(GradientBasedDensity):
     """One hidden layer that all the conditionals share, so that parameters and time grow as variables × hidden.
 
     Parameters

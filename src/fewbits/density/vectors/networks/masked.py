@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fewbits.density.vectors.network import MOST_PARTS, Matrix, Network, Weights, layer
+from fewbits.density.vectors.networks.base import MOST_PARTS, Matrix, Network, Weights, layer
 from fewbits.density.walk import Stepper
 from fewbits.kernels.heads import surprises
 from fewbits.kernels.layers import CHUNK_ROWS, drop, pull_back, spread, step_weights

@@ -9,7 +9,7 @@ import numpy as np
 from fewbits.kernels.layers import BETA1, BETA2, Update
 from fewbits.training import ranks
 from fewbits.training.loop import State
-from fewbits.training.stopping import Schedule
+from fewbits.training.schedule import Schedule
 
 DECAY_SHARE = 0.4  # of a limited run, at its end
 LEAST_ERROR = 0.07  # in rows; without it the penalty would vanish as a rare value is memorised
@@ -58,7 +58,7 @@ class AveragedAdam:
                 held[:], self.best[name] = state[name], state[f"best {name}"]
         self.on_device = None
         if device != "cpu" or ranks.size > 1:  # the kernels never hold a gradient to exchange
-            from fewbits.training.autograd import DeviceWeights
+            from fewbits.density.vectors.networks.torch_step import DeviceWeights
 
             self.on_device = DeviceWeights(network, self.states, device)
 
@@ -69,13 +69,13 @@ class AveragedAdam:
 
     def state(self) -> State:
         best = {f"best {name}": weights for name, weights in self.best.items()}
-        return self._on_host() | best | {"schedule": self.schedule.stored()}
+        return self._on_host() | best | {"schedule": self.schedule.as_array()}
 
     def step(self, batch: np.ndarray, done: float) -> dict[str, Any]:
         share = self.schedule.advance(done)
         kinds = {is_bias: self.recipe.update(self.schedule.steps, share, is_bias) for is_bias in (False, True)}
         updates = {name: kinds[matrix.is_bias] for name, matrix in self.network.matrices.items()}
-        task = self.read(batch), float(self.recipe.dropout), self.schedule.seed(self.seed), updates
+        task = self.read(batch), float(self.recipe.dropout), self.schedule.step_seed(self.seed), updates
         loss = self.on_device.learn(*task) if self.on_device else self.network.learn(self.states, *task)
         return {"loss": loss / len(batch)}
 

@@ -24,7 +24,7 @@ SMOOTHINGS = 0.01, 0.03, 0.1, 0.3, 1.0, 3.0
 
 
 @options
-class CountedDensity(VectorDensity):
+class CountBasedDensity(VectorDensity):
     """`log_probabilities_` holds the tables, flattened, in the order of the columns.
 
     Parameters

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fewbits.density.vectors.masked import MaskedNetwork
-from fewbits.density.vectors.network import Weights, layer
+from fewbits.density.vectors.networks.base import Weights, layer
+from fewbits.density.vectors.networks.masked import MaskedNetwork
 from fewbits.density.walk import Stepper
 from fewbits.kernels.heads import by_value, surprises
 from fewbits.kernels.layers import spread
@@ -14,7 +14,7 @@ from fewbits.kernels.layers import spread
 VALIDATION_MASKS = 4
 
 
-def random_places(generator: np.random.Generator, n_rows: int, n: int, ordered: int = 0) -> tuple[Any, Any]:
+def random_masks(generator: np.random.Generator, n_rows: int, n: int, ordered: int = 0) -> tuple[Any, Any]:
     """What each row has seen at a random place in a random order; the first `ordered` rows keep the natural one.
 
     Also the weight of each other variable: n over their number, so that the weighted losses estimate −log p.
@@ -38,7 +38,7 @@ class AnyOrderNetwork(MaskedNetwork):
         return inputs
 
     def _task(self, values: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        seen, shares = random_places(np.random.default_rng(seed), *values.shape)
+        seen, shares = random_masks(np.random.default_rng(seed), *values.shape)
         return self.inputs(values, seen), self.units(values), shares
 
     def valid_loss(self, weights: Weights, values: np.ndarray, seed: int) -> float:

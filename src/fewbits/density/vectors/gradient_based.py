@@ -8,14 +8,14 @@ import numpy as np
 from fewbits.density.arrays import Training
 from fewbits.density.values import coded
 from fewbits.density.vectors.base import VectorDensity
-from fewbits.density.vectors.network import Network, Weights
+from fewbits.density.vectors.networks.base import Network, Weights
+from fewbits.density.vectors.networks.trainer import AveragedAdam, Recipe
 from fewbits.density.walk import Stepper
 from fewbits.estimator import options
 from fewbits.io.rows import block_rows, rows_digest
 from fewbits.runtime.errors import InputError, check_amount
 from fewbits.runtime.memory import require_memory
 from fewbits.runtime.threads import blocks, map_blocks
-from fewbits.training.averaged import AveragedAdam, Recipe
 from fewbits.training.loop import Budget, State, train
 from fewbits.training.options import ByGradient
 
@@ -25,7 +25,7 @@ FEW_ROWS, MANY_ROWS = 2000, 30_000
 
 
 @options
-class NeuralDensity(ByGradient, VectorDensity):
+class GradientBasedDensity(ByGradient, VectorDensity):
     """`settings_` holds the settings that were used, and `weights_` the matrices.
 
     Parameters
@@ -73,7 +73,7 @@ class NeuralDensity(ByGradient, VectorDensity):
         self._network = self._new_network(self.n_values_[self.order_], self.usual_[self.order_])
         return self._network
 
-    def _hold(self, weights: Weights) -> None:
+    def _set_weights(self, weights: Weights) -> None:
         matrices = self._network.matrices
         self._weights = {name: matrix.stored(weights[name])[0] for name, matrix in matrices.items()}
         self.weights_ = {name: self._weights[name][:, : matrix.columns] for name, matrix in matrices.items()}
@@ -111,7 +111,7 @@ class NeuralDensity(ByGradient, VectorDensity):
             self.max_seconds,
         )
         learner, self.history_ = train(start, data.train, budget, data.seed, data.checkpoint, identity, self.verbose)
-        self._hold(learner.best)
+        self._set_weights(learner.best)
 
     def _row_size(self) -> int:
         return self._network.row_size
@@ -138,4 +138,4 @@ class NeuralDensity(ByGradient, VectorDensity):
             weights = self.weights_[name]
             if weights.shape != (len(matrix.first), matrix.columns) or not np.isfinite(weights).all():
                 raise InputError(f"the weights {name} do not fit the options")
-        self._hold(self.weights_)
+        self._set_weights(self.weights_)
