@@ -38,11 +38,17 @@ def tiny_language_model(family, trained=False):
     torch.manual_seed(0)
     sizes = {"vocab_size": 512, "hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 2}
     sizes |= {"max_position_embeddings": 128, "bos_token_id": 0, "eos_token_id": 0}
+    grouped = sizes | {"intermediate_size": 48, "num_key_value_heads": 1, "head_dim": 16}
     config = {
         "gpt2": lambda: hf.GPT2Config(n_inner=48, **sizes),
         "neox": lambda: hf.GPTNeoXConfig(intermediate_size=48, **sizes),
         "llama": lambda: hf.LlamaConfig(intermediate_size=48, **sizes),
         "opt": lambda: hf.OPTConfig(ffn_dim=48, word_embed_proj_dim=32, **sizes),
+        "qwen": lambda: hf.Qwen3Config(**grouped),
+        "gemma": lambda: hf.Gemma2Config(final_logit_softcapping=0.2, **grouped),
+        "olmo": lambda: hf.Olmo2Config(**grouped),
+        "mamba": lambda: hf.MambaConfig(**sizes),
+        "bloom": lambda: hf.BloomConfig(vocab_size=512, hidden_size=32, n_layer=3, n_head=2),
     }[family]()
     model = hf.AutoModelForCausalLM.from_config(config)
     if trained:

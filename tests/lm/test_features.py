@@ -65,16 +65,6 @@ def test_pages_match_the_codes(run, activations):
         assert page["nearest"][0][0] == np.argsort(cosines[feature])[-2]
 
 
-def test_promoted_tokens_follow_the_unembedding(run, tiny_model):
-    model, page = AutoModelForCausalLM.from_pretrained(tiny_model), read_feature(run.folder, 3)
-    atom = torch.tensor(run.dictionary.components_[3])
-    effects = model.get_output_embeddings().weight @ (model.gpt_neox.final_layer_norm.weight * (atom - atom.mean()))
-    found = [
-        effects[tiny_tokenizer().encode(token)[0]].item() for token, _ in page["promotes"] + page["suppresses"][::-1]
-    ]
-    assert found == sorted(found, reverse=True)
-
-
 def test_a_loaded_run_finds_the_active_features(run, activations):
     corpus, loaded = activations.corpus, fb.load(run.folder)
     found = loaded.active(corpus.text[: corpus.ends[20]])

@@ -9,7 +9,7 @@ import psutil
 from fewbits.runtime.errors import InputError
 
 
-def _available() -> int:
+def total_memory() -> int:
     """The machine's memory, or less under the limit of a container or of ulimit -v."""
     limits = [psutil.virtual_memory().total]
     with suppress(OSError, ValueError):
@@ -20,7 +20,7 @@ def _available() -> int:
 
 
 def require_memory(size: int, purpose: str) -> None:
-    if size > 2**26 and size > (total := _available()):
+    if size > 2**26 and size > (total := total_memory()):
         raise InputError(f"{purpose} need {size / 2**30:,.1f} GiB of memory, and this machine has {total / 2**30:.1f}.")
 
 

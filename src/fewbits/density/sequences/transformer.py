@@ -14,7 +14,7 @@ from fewbits.runtime.errors import InputError, check_count
 from fewbits.training.devices import mixed
 from fewbits.training.products import Linear, linear
 
-Visit = Callable[[int, str, Tensor], Tensor]  # sees a layer's "mlp" or "residual" values, and may change them
+Visit = Callable[[int, str, Tensor], Tensor]  # sees the values at a layer and site, and may change them
 
 
 class Memory:
@@ -86,18 +86,27 @@ class Decoder(nn.Module):
         return dropout(x, self.dropout) if self.training and self.dropout else x
 
     def forward(
-        self, ids: Tensor, cache: list | None = None, visit: Visit = lambda layer, site, values: values
+        self,
+        ids: Tensor,
+        cache: list | None = None,
+        visit: Visit = lambda layer, site, values: values,
+        first_layer: int = 0,
     ) -> Tensor:
         """`cache`, at first an empty list, carries keys and values from call to call."""
         if cache == []:
             cache += [Memory(self.context) for _ in self.blocks]
         x, places = self.embedding(ids), self._positions(cache[0].seen if cache else 0, ids.shape[1], ids.device)
         with mixed(ids.device, self.training):
+            x = visit(0, "embedding", x)
             for layer, block in enumerate(self.blocks):
-                x = x + self._dropped(block.attend(x, *places, cache[layer] if cache else None))
-                hidden = visit(layer, "mlp", linear(_normed(x), block.up).relu())
-                x = visit(layer, "residual", x + self._dropped(linear(hidden, block.down)))
-        return self.head(_normed(x))
+                if layer >= first_layer:
+                    attended = block.attend(x, *places, cache[layer] if cache else None)
+                    x = x + self._dropped(visit(layer, "attention", attended))
+                    hidden = linear(visit(layer, "mlp_in", _normed(x)), block.up).relu()
+                    written = linear(visit(layer, "mlp", hidden), block.down)
+                    x = x + self._dropped(visit(layer, "mlp_out", written))
+                x = visit(layer, "residual", x)
+        return self.head(visit(0, "final", _normed(x)))
 
 
 @options

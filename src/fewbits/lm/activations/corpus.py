@@ -73,7 +73,7 @@ class Corpus:
     def tokenise(cls, model: LanguageModel, stretches: list[str], context: int, tokens: int | None = None) -> "Corpus":
         sides: tuple[list, list] = [], []
         counts, held_out = [0, 0], set()
-        encoded = chain.from_iterable(model.tokenise(stretches[part]) for part in blocks(len(stretches), 64))
+        encoded = chain.from_iterable(model.tokenizer.tokenise(stretches[part]) for part in blocks(len(stretches), 64))
         for stretch, copies in groupby(zip(stretches, encoded), key=lambda pair: pair[0]):
             side = int(counts[1] < HELD_OUT_SHARE * sum(counts))
             held_out |= {stretch} if side else set()

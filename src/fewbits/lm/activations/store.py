@@ -18,7 +18,8 @@ from fewbits.io.shards import ShardedRows
 from fewbits.io.text import Texts
 from fewbits.lm.activations.corpus import Corpus, shuffled_stretches
 from fewbits.lm.models.load import language_model
-from fewbits.lm.models.protocol import LanguageModel, Site, SiteName
+from fewbits.lm.models.protocol import LanguageModel
+from fewbits.lm.models.sites import Site, SiteName
 from fewbits.runtime.errors import InputError, check_choice, check_count
 from fewbits.runtime.memory import keep_freed_memory
 from fewbits.runtime.progress import console, progress
@@ -40,7 +41,7 @@ class Activations(ShardedRows):
 
     def __init__(self, model: LanguageModel, site: Site, corpus: Corpus, cache: Location | None) -> None:
         self.model, self.site, self.corpus = model, site, corpus
-        width = model.activations(torch.tensor([[model.start_token]]), site).shape[-1]
+        width = model.width(site)
         source = [FORMAT_VERSION, model.fingerprint(), model.start_token, asdict(site), corpus.n_train]
         self.key = digest(source, {"ids": corpus.ids, "starts": corpus.starts})[:32]
         self.folder = Path(cache or platformdirs.user_cache_dir("fewbits")) / f"activations-{self.key}"
@@ -94,7 +95,7 @@ def run_windows(
     keep_freed_memory()
     batches = corpus.batches(windows, BATCH_TOKENS * (1 if model.device.type == "cpu" else 16), model.start_token)
     for ids, rows in islice(batches, ranks.rank, None, ranks.size) if shared else batches:
-        values = model.activations(torch.from_numpy(ids), site).cpu().numpy()[rows >= 0]
+        values = model.run(torch.from_numpy(ids), [site]).activations[site].cpu().numpy()[rows >= 0]
         if not np.isfinite(values).all():
             raise InputError(f"{model.name} gives NaN or infinity at layer {site.layer}. Check its weights and dtype.")
         yield rows[rows >= 0], values

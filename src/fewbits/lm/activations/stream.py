@@ -36,7 +36,7 @@ class ActivationStream(Stream):
         stored.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=stored.folder) as file, progress("Tokenising", verbose) as update:
             while group := list(islice(waiting, 64)):
-                for ids, _ in stored.model.tokenise(group):
+                for ids, _ in stored.model.tokenizer.tokenise(group):
                     starts.extend(range(file.tell() // 4, file.tell() // 4 + len(ids), context - 1))
                     file.write(data := ids.astype(np.int32).tobytes())
                     total.update(data)

@@ -42,7 +42,7 @@ def cross_entropies(
             ) -> torch.Tensor:
                 return values.index_put((real.to(values.device),), rebuilt.to(values.device))
 
-            logits = model.logits(inputs, activations.site, splice).flatten(0, 1)
+            logits = model.run(inputs, edits={activations.site: splice}).logits.flatten(0, 1)
             for part in blocks(len(logits), 32):  # a block's softmax stays in cache
                 losses = torch.nn.functional.cross_entropy(
                     logits[part], targets[part].to(logits.device), reduction="sum"

@@ -109,12 +109,12 @@ def describe_features(
     atoms = torch.tensor(dictionary.components_[pages], dtype=torch.float32)
     # Tokens that the text lacks are left out: a model's barely trained ones would head every list.
     seen = np.unique(corpus.ids).tolist()
-    spelled = {token: text for token, text in zip(seen, model.spell(seen)) if "\ufffd" not in text}
+    spelled = {token: text for token, text in zip(seen, model.tokenizer.spell(seen)) if "\ufffd" not in text}
     vocabulary, spellings = torch.tensor(list(spelled), dtype=torch.long), list(spelled.values())
     numbers = pages.tolist()
     with progress("Writing the report", verbose) as update:
         for part in blocks(len(atoms), BLOCK_FEATURES):
-            effects = model.unembed(atoms[part], activations.site).cpu()[:, vocabulary]
+            effects = atoms[part, : model.unembedding.shape[1]] @ model.unembedding.float().cpu()[vocabulary].T
             effects -= effects.mean(1, keepdim=True)
             cosines = atoms[part] @ atoms.T
             cosines.diagonal(part.start).fill_(-np.inf)

@@ -12,7 +12,8 @@ from fewbits.density.walk import walk
 from fewbits.dictionary.base import Dictionary
 from fewbits.estimator import seed_from
 from fewbits.kernels.heads import draw
-from fewbits.lm.models.protocol import LanguageModel, Site
+from fewbits.lm.models.protocol import LanguageModel
+from fewbits.lm.models.sites import Site
 from fewbits.runtime.errors import InputError
 
 PLAIN, STEERED, SHADOW = range(3)  # the shadow is steered, but reads the plain text, so that the two can be compared
@@ -44,14 +45,14 @@ def steer(
     temperature: float,
     random_state: object,
 ) -> Steered:
-    opening = [model.start_token, *model.tokenise([prompt])[0][0].tolist()]
+    opening = [model.start_token, *model.tokenizer.tokenise([prompt])[0][0].tolist()]
     if model.max_context and len(opening) + length > model.max_context:
         raise InputError(f"{model.name} reads at most {model.max_context} tokens. Shorten the prompt or --length.")
     atom, generator = (
         torch.tensor(dictionary.scaled_atoms(feature)).float(),
         np.random.default_rng(seed_from(random_state)),
     )
-    tokens, unwritten = np.full((length, 3), MISSING, np.int32), model.unwritten()
+    tokens, unwritten = np.full((length, 3), MISSING, np.int32), model.tokenizer.unwritten()
     mass: Any = 0
     cache: list = []
 
@@ -66,7 +67,7 @@ def steer(
             return values
 
         ids = torch.tensor(previous[:, None] if t else [opening] * 3).long()
-        logits = model.logits(ids, site, edit, cache)[:, -1].cpu().numpy().astype(np.float64)
+        logits = model.run(ids, edits={site: edit}, cache=cache).logits[:, -1].cpu().numpy().astype(np.float64)
         if not np.isfinite(logits).all():
             raise InputError("the model overflowed. Lower the strength.")
         return logits if amount or remove else logits[[PLAIN] * 3]  # rows of a batch may be rounded differently
@@ -82,6 +83,8 @@ def steer(
     walk(step, choose, range(length))
     before, _, after = mass
     gained = [token for token in np.argsort(before - after)[:LIKELIER].tolist() if after[token] > 1.01 * before[token]]
-    lead = len(model.text(opening[1:]))
-    plain, steered = (model.text(opening[1:] + tokens[:, row].tolist())[lead:] for row in (PLAIN, STEERED))
-    return Steered(prompt, plain, steered, dict(zip(model.spell(gained), (after[gained] / before[gained]).tolist())))
+    lead = len(model.tokenizer.text(opening[1:]))
+    plain, steered = (model.tokenizer.text(opening[1:] + tokens[:, row].tolist())[lead:] for row in (PLAIN, STEERED))
+    return Steered(
+        prompt, plain, steered, dict(zip(model.tokenizer.spell(gained), (after[gained] / before[gained]).tolist()))
+    )

@@ -1,63 +1,118 @@
-"""All that fewbits asks of a language model."""
+"""All that fewbits asks of a language model: one call, which reads and edits sites."""
 
-from __future__ import annotations
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, Protocol
+import torch
+from torch import Tensor
 
-import numpy as np
+from fewbits.lm.models.sites import EMBEDDING, FINAL, Site
+from fewbits.lm.models.tokenizers import Tokenizer
 
-if TYPE_CHECKING:
-    from torch import Tensor
-    from torch import device as Device
-
-SiteName = Literal["residual", "mlp"]
-Edit = Callable[["Tensor"], "Tensor"]
-
-
-@dataclass(frozen=True)
-class Site:
-    """The output of block `layer`, counted from 0, or the hidden layer of that block's MLP."""
-
-    layer: int
-    name: SiteName
+Edit = Callable[[Tensor], Tensor]
+PROBE_TOKENS = 11, 23, 37, 51
 
 
-class LanguageModel(Protocol):
-    """`ids` is (windows, positions), padded on the right: causal attention hides the padding from real tokens."""
+@dataclass
+class Pass:
+    """Activations are (windows, positions, width), as edited; logits are (windows, positions, vocabulary)."""
 
+    activations: dict[Site, Tensor] = field(default_factory=dict)
+    logits: Tensor = field(default_factory=lambda: torch.empty(0))
+
+
+class _AllRead(Exception):
+    """Ends a forward pass at the last site that is read."""
+
+
+class LanguageModel(ABC):
     name: str
     n_layers: int
     max_context: int | None
-    start_token: int
-    device: Device
+    device: torch.device
+    dtype: torch.dtype
+    tokenizer: Tokenizer
 
+    @property
+    def start_token(self) -> int:
+        return self.tokenizer.start_token
+
+    @property
+    @abstractmethod
+    def unembedding(self) -> Tensor:
+        """(vocabulary, width): what multiplies the final site."""
+
+    @abstractmethod
     def fingerprint(self) -> str:
-        """Differs whenever the activations could."""
+        """Differs whenever the activations could, but not with the device or the libraries' versions."""
+
+    @abstractmethod
+    def _forward(self, ids: Tensor, visits: Mapping[Site, Edit], cache: list | None, first_layer: int) -> Tensor:
+        """The logits, with each site's values replaced by visit(values). Blocks before `first_layer` do nothing."""
+
+    def run(
+        self,
+        ids: Tensor,
+        read: Collection[Site] = (),
+        edits: Mapping[Site, Edit] | None = None,
+        grad: bool = False,
+        *,
+        logits: bool = False,
+        cache: list | None = None,
+        first_layer: int = 0,
+    ) -> Pass:
+        """Run on `ids` (windows, positions), padded on the right. Values come and go in float32, on the device.
+
+        The pass stops after the last site that is read. It goes on to the logits if none is, or with `logits`.
+        `cache`, at first an empty list, lets a call go on from the positions of the calls before it.
+        `first_layer` skips the blocks before it, for an edit that replaces their output; see `can_skip`.
+        """
+        result, edits, wanted = Pass(), edits or {}, set(read)
+
+        def visit_at(site: Site) -> Edit:
+            def visit(values: Tensor) -> Tensor:
+                values = edits[site](values) if site in edits else values
+                if site in wanted:
+                    result.activations[site] = values
+                    if len(result.activations) == len(wanted) and not logits:
+                        raise _AllRead
+                return values
+
+            return visit
+
+        visits = {site: visit_at(site) for site in wanted | edits.keys()}
+        with suppress(_AllRead), torch.set_grad_enabled(grad):
+            result.logits = self._forward(ids, visits, cache, first_layer)
+        return result
+
+    def head(self, final: Tensor) -> Tensor:
+        """The logits of rows of the final site, with whatever scaling or capping the model adds."""
+        ids = torch.full((len(final), 1), self.start_token)
+        edits = {FINAL: lambda _: final[:, None]}
+        return self.run(ids, edits=edits, grad=final.requires_grad, first_layer=self.n_layers).logits[:, 0]
+
+    def can_skip(self, first_layer: int) -> bool:
+        """Whether the stream alone carries a pass on from there. It does not where blocks share keys, or see tokens."""
+        site = self.stream_before(first_layer)
+        whole = self.run(self.probe(), [site, FINAL]).activations
+        try:
+            rest = self.run(self.probe().flip(1), [FINAL], {site: lambda _: whole[site]}, first_layer=first_layer)
+        except (KeyError, IndexError, TypeError, AttributeError):  # a block looked for what a skipped one leaves
+            return False
+        return torch.allclose(rest.activations[FINAL], whole[FINAL], rtol=1e-4, atol=1e-5)
+
+    def probe(self) -> Tensor:
+        return torch.tensor([[self.start_token, *PROBE_TOKENS]])
 
     def sketch(self, site: Site) -> list[float]:
         """A few numbers that tell models apart, and that rounding and library versions barely move."""
+        return self.run(self.probe(), [site]).activations[site][0, 1:, :4].flatten().tolist()
 
-    def tokenise(self, texts: Sequence[str]) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Each text's token ids (n,) and their spans in characters (n, 2), with no special tokens."""
+    def width(self, site: Site) -> int:
+        return self.run(self.probe(), [site]).activations[site].shape[-1]
 
-    def spell(self, ids: Sequence[int]) -> list[str]:
-        """The text of each token on its own."""
-
-    def text(self, ids: Sequence[int]) -> str: ...
-
-    def unwritten(self) -> list[int]:
-        """The tokens that generated text must not hold: ends, and those that are not text."""
-
-    def activations(self, ids: Tensor, site: Site) -> Tensor:
-        """(windows, positions, width) in float32. Nothing after the site is run."""
-
-    def logits(self, ids: Tensor, site: Site, edit: Edit, cache: list | None = None) -> Tensor:
-        """(windows, positions, vocabulary), with the site's activations replaced by edit(activations).
-
-        `cache`, at first an empty list, lets a call go on from the positions of the calls before it.
-        """
-
-    def unembed(self, directions: Tensor, site: Site) -> Tensor:
-        """(directions, vocabulary): each direction's direct effect on the logits, skipping later blocks."""
+    @staticmethod
+    def stream_before(layer: int) -> Site:
+        return Site(layer - 1, "residual") if layer else EMBEDDING

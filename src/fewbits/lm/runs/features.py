@@ -12,7 +12,7 @@ import numpy as np
 from fewbits.dictionary.base import Dictionary
 from fewbits.io.outputs import Location
 from fewbits.io.text import Texts
-from fewbits.lm.models.protocol import SiteName
+from fewbits.lm.models.sites import SiteName
 from fewbits.lm.runs.folder import RunFolder
 from fewbits.lm.runs.load import load
 from fewbits.lm.runs.run import Run

@@ -9,13 +9,14 @@ import numpy as np
 from fewbits.estimator import load_model
 from fewbits.io.outputs import Location, read_json
 from fewbits.lm.models.load import language_model
-from fewbits.lm.models.protocol import LanguageModel, Site
+from fewbits.lm.models.sites import Site
 from fewbits.lm.runs.folder import METRICS, MODEL, read_manifest
 from fewbits.reports.features import read_feature
 from fewbits.runtime.errors import InputError, check_amount, check_count
 
 if TYPE_CHECKING:
     from fewbits.lm.analysis.steer import Steered
+    from fewbits.lm.models.protocol import LanguageModel
 
 
 @dataclass(frozen=True, repr=False)
@@ -54,7 +55,7 @@ class ActiveToken:
 class Run:
     """The folder that `features` wrote: its `dictionary`, `metrics` and `settings`, and the `report`'s path."""
 
-    def __init__(self, folder: Location, model: LanguageModel | None = None) -> None:
+    def __init__(self, folder: Location, model: "LanguageModel | None" = None) -> None:
         self.folder = Path(folder).resolve()
         self.report = self.folder / "index.html"
         self.settings = read_manifest(Path(folder))["settings"]
@@ -83,7 +84,7 @@ class Run:
         self._model = language_model(model, tokenizer, device)
 
     @property
-    def model(self) -> LanguageModel:
+    def model(self) -> "LanguageModel":
         if self._model is None:
             if not self.settings["model"]:
                 raise InputError("this run's model has no name to load it by. Call run.attach(model, tokenizer).")
