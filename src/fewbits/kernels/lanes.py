@@ -5,57 +5,70 @@ LLVM's own vectoriser cannot keep a sum in registers across an inner loop, nor f
 
 import math
 import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from llvmlite import ir
 from numba import config, types
 from numba.core import cgutils
+from numba.core.base import BaseContext
 from numba.core.codegen import get_host_cpu_features
+from numba.core.datamodel import DataModelManager
+from numba.core.typing import Signature
 from numba.extending import intrinsic, models, overload, register_model
+from numpy.typing import DTypeLike
 
 CPU_FEATURES = set((get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(","))
 LANE_BYTES = 256 if "+avx512f" in CPU_FEATURES else 128 if "+avx" in CPU_FEATURES else 64
 PADDING = 64  # rows of a multiple of this many values suit every processor
+REGISTER = LANE_BYTES // 16  # float32 values in one register
+Intrinsic = tuple[Signature, Callable[..., ir.Value]]  # a signature, and the function that generates its code
 
 
 def padded(size: int) -> int:
-    return -(-size // PADDING) * PADDING
+    return math.ceil(size / PADDING) * PADDING
 
 
-def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     """Starts on a cache line: a load across two of them counts twice."""
-    memory = np.zeros(math.prod(shape) + 16, dtype)
-    return memory[-memory.ctypes.data % 64 // memory.itemsize :][: len(memory) - 16].reshape(shape)
+    size = math.prod(shape)
+    memory = np.zeros(size + 64 // np.dtype(dtype).itemsize, dtype)
+    start = -memory.ctypes.data % 64 // memory.itemsize
+    return memory[start : start + size].reshape(shape)
 
 
 class Lanes(types.Type):
-    def __init__(self, dtype: Any, count: int | None = None) -> None:
+    def __init__(self, dtype: types.Type, count: int | None = None) -> None:
         self.dtype, self.count = dtype, count or LANE_BYTES * 8 // dtype.bitwidth
         super().__init__(f"Lanes({dtype}, {self.count})")
 
 
 @register_model(Lanes)
 class _Model(models.PrimitiveModel):
-    def __init__(self, manager: Any, lanes: Lanes) -> None:
+    def __init__(self, manager: DataModelManager, lanes: Lanes) -> None:
         super().__init__(manager, lanes, ir.VectorType(manager.lookup(lanes.dtype).get_value_type(), lanes.count))
 
 
-def splat(builder: Any, value: Any, count: int) -> Any:
+def splat(builder: ir.IRBuilder, value: ir.Value, count: int) -> ir.Value:
     """LLVM: a vector with `value` in every lane."""
     blank = ir.Constant(ir.VectorType(value.type, count), ir.Undefined)
     first = builder.insert_element(blank, value, ir.IntType(32)(0))
     return builder.shuffle_vector(first, blank, ir.Constant(ir.VectorType(ir.IntType(32), count), None))
 
 
-def call(builder: Any, name: str, result: Any, *arguments: Any, **options: Any) -> Any:
+def call(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.Value, **options: object) -> ir.Value:
     """LLVM: a call of one of its built-in functions."""
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}"), arguments, **options)
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any, count: int | None = None) -> Any:
+def _address(
+    context: BaseContext,
+    builder: ir.IRBuilder,
+    signature: Signature,
+    arguments: Sequence[ir.Value],
+    count: int | None = None,
+) -> ir.Value:
     array, place = signature.args[:2]
     pairs = zip(cgutils.unpack_tuple(builder, arguments[1]), place) if array.ndim > 1 else [(arguments[1], place)]
     indices = [context.cast(builder, index, kind, types.intp) for index, kind in pairs]
@@ -66,21 +79,23 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any, count: 
 
 
 @intrinsic
-def load(typing: Any, array: Any, place: Any) -> Any:
+def load(typing: object, array: types.Array, place: types.Type) -> Intrinsic:
     """The values from array[place] on, along the last axis."""
     return Lanes(array.dtype)(array, place), lambda c, builder, s, a: builder.load(_address(c, builder, s, a), align=4)
 
 
 @intrinsic(prefer_literal=True)
-def load_some(typing: Any, array: Any, place: Any, count: Any) -> Any:
+def load_some(typing: object, array: types.Array, place: types.Type, count: types.IntegerLiteral) -> Intrinsic:
     """`load` for rows too short for it. `count` must be a constant."""
     lanes = Lanes(array.dtype, count.literal_value)
     return lanes(array, place, count), lambda c, b, s, a: b.load(_address(c, b, s, a, lanes.count), align=4)
 
 
 @intrinsic
-def store(typing: Any, array: Any, place: Any, values: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+def store(typing: object, array: types.Array, place: types.Type, values: Lanes) -> Intrinsic:
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Sequence[ir.Value]
+    ) -> ir.Value:
         builder.store(arguments[2], _address(context, builder, signature, arguments, values.count), align=4)
         return context.get_dummy_value()
 
@@ -88,23 +103,25 @@ def store(typing: Any, array: Any, place: Any, values: Any) -> Any:
 
 
 @intrinsic
-def width(typing: Any, array: Any) -> Any:
+def width(typing: object, array: types.Array) -> Intrinsic:
     """How many of this array's values `load` takes."""
     return types.intp(array), lambda context, *_: context.get_constant(types.intp, Lanes(array.dtype).count)
 
 
 @intrinsic
-def counting(typing: Any, array: Any) -> Any:
+def counting(typing: object, array: types.Array) -> Intrinsic:
     """0, 1, 2... in this array's type."""
     lanes = Lanes(array.dtype)
     return lanes(array), lambda context, *_: context.get_value_type(lanes)([float(i) for i in range(lanes.count)])
 
 
-def _typed(operands: tuple, emit: Callable[..., Any], reduces: bool = False) -> Any:
+def _typed(operands: tuple, emit: Callable[..., ir.Value], reduces: bool = False) -> Intrinsic:
     """The signature and code of emit(builder, *vectors). Scalars among the operands fill every lane."""
     lanes = next(operand for operand in operands if isinstance(operand, Lanes))
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Sequence[ir.Value]
+    ) -> ir.Value:
         vectors = [
             value if kind == lanes else splat(builder, context.cast(builder, value, kind, lanes.dtype), lanes.count)
             for value, kind in zip(arguments, signature.args)
@@ -114,9 +131,9 @@ def _typed(operands: tuple, emit: Callable[..., Any], reduces: bool = False) -> 
     return (lanes.dtype if reduces else lanes)(*operands), generate
 
 
-def _arithmetic(function: Any, instruction: str) -> None:
+def _arithmetic(function: Callable, instruction: str) -> None:
     @intrinsic
-    def apply(typing: Any, a: Any, b: Any) -> Any:
+    def apply(typing: object, a: types.Type, b: types.Type) -> Intrinsic:
         return _typed((a, b), lambda builder, x, y: getattr(builder, instruction)(x, y, flags=["contract"]))
 
     @overload(function)
@@ -129,7 +146,7 @@ for _name, _instruction in ("add", "fadd"), ("sub", "fsub"), ("mul", "fmul"), ("
 
 
 @intrinsic
-def if_above(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+def if_above(typing: object, a: types.Type, b: types.Type, then: types.Type, otherwise: types.Type) -> Intrinsic:
     """then where a > b, and otherwise elsewhere."""
     return _typed(
         (a, b, then, otherwise), lambda builder, x, y, p, q: builder.select(builder.fcmp_ordered(">", x, y), p, q)
@@ -137,38 +154,45 @@ def if_above(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
 
 
 @intrinsic
-def greatest(typing: Any, values: Any) -> Any:
+def greatest(typing: object, values: Lanes) -> Intrinsic:
     name = f"vector.reduce.fmax.v{values.count}f{values.dtype.bitwidth}"
     return _typed((values,), lambda builder, x: call(builder, name, x.type.element, x, fastmath=["nnan"]), reduces=True)
 
 
 @intrinsic
-def summed(typing: Any, values: Any) -> Any:
+def summed(typing: object, values: Lanes) -> Intrinsic:
     name = f"vector.reduce.fadd.v{values.count}f{values.dtype.bitwidth}"
 
-    def emit(builder: Any, x: Any) -> Any:
+    def emit(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
         return call(builder, name, x.type.element, x.type.element(-0.0), x, fastmath=["reassoc"])
 
     return _typed((values,), emit, reduces=True)
 
 
 @intrinsic
-def root(typing: Any, values: Any) -> Any:
+def root(typing: object, values: Lanes) -> Intrinsic:
     name = f"sqrt.v{values.count}f{values.dtype.bitwidth}"
     return _typed((values,), lambda builder, x: call(builder, name, x.type, x))
 
 
 @intrinsic
-def zeros(typing: Any, array: Any) -> Any:
+def zeros(typing: object, array: types.Array) -> Intrinsic:
     lanes = Lanes(array.dtype)
     return lanes(array), lambda context, *_: context.get_value_type(lanes)(None)
 
 
+@intrinsic(prefer_literal=True)
+def some_zeros(typing: object, array: types.Array, count: types.IntegerLiteral) -> Intrinsic:
+    """`zeros`, to go with `load_some`."""
+    lanes = Lanes(array.dtype, count.literal_value)
+    return lanes(array, count), lambda context, *_: context.get_value_type(lanes)(None)
+
+
 @intrinsic
-def relu(typing: Any, values: Any) -> Any:
+def relu(typing: object, values: Lanes) -> Intrinsic:
     """As an integer maximum, which unlike a float one does not compete with multiplications for their ports."""
 
-    def emit(builder: Any, x: Any) -> Any:
+    def emit(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
         bits = builder.bitcast(x, ir.VectorType(ir.IntType(values.dtype.bitwidth), values.count))
         zero = ir.Constant(bits.type, None)
         return builder.bitcast(builder.select(builder.icmp_signed(">", bits, zero), bits, zero), x.type)
