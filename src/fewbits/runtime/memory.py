@@ -1,6 +1,8 @@
 """Refusing at once what cannot fit, and reusing what can."""
 
-from contextlib import suppress
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +24,20 @@ def total_memory() -> int:
 def require_memory(size: int, purpose: str) -> None:
     if size > 2**26 and size > (total := total_memory()):
         raise InputError(f"{purpose} need {size / 2**30:,.1f} GiB of memory, and this machine has {total / 2**30:.1f}.")
+
+
+@contextmanager
+def gpu_memory(work: str, advice: str) -> Iterator[None]:
+    """Running out of it in this block, or in a function with this decorator, is an InputError. The innermost speaks."""
+    try:
+        yield
+    except RuntimeError as error:
+        torch = sys.modules.get("torch")
+        # PyTorch's allocator has an error of its own. CUDA, cuBLAS and Apple's MPS have only these words.
+        reasons = "CUDA error: out of memory", "CUBLAS_STATUS_ALLOC_FAILED", "MPS backend out of memory"
+        if (torch and isinstance(error, torch.OutOfMemoryError)) or any(reason in str(error) for reason in reasons):
+            raise InputError(f"the GPU ran out of memory while {work}. {advice}") from error
+        raise
 
 
 def keep_freed_memory() -> None:

@@ -8,17 +8,29 @@ import torch
 
 from fewbits.runtime.errors import InputError, first_line
 
+MOST_PINNED_BYTES = 2**27  # enough for a batch; PyTorch never gives pinned memory back
+
 
 def torch_device(name: str) -> torch.device:
     """Under torchrun, plain `cuda` is this process's own GPU."""
     try:
         device = torch.device(resolved_device(name))
         if device.type == "cuda" and device.index is None:
-            device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", torch.cuda.current_device())))
+            device = torch.device("cuda", _gpu_of_this_process())
         torch.zeros(1, device=device).cpu()
     except (RuntimeError, AssertionError, ImportError, TypeError) as error:
         raise InputError(f"device {name!r} cannot be used here ({first_line(error)[:200]}). Try cpu.") from error
     return device
+
+
+def _gpu_of_this_process() -> int:
+    if "LOCAL_RANK" not in os.environ:
+        return torch.cuda.current_device()
+    index, n_gpus = int(os.environ["LOCAL_RANK"]), torch.cuda.device_count()
+    if index >= n_gpus > 0:
+        raise InputError(f"this machine has more processes than GPUs ({n_gpus}). Lower torchrun's --nproc-per-node.")
+    torch.cuda.set_device(index)  # or else pinned memory and NCCL would open the first GPU too
+    return index
 
 
 def resolved_device(name: str) -> str:
@@ -28,7 +40,7 @@ def resolved_device(name: str) -> str:
 
 def fast_float(device: torch.device) -> torch.dtype:
     """The type for large products in training. Weights and sums stay in float32."""
-    has_bfloat16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    has_bfloat16 = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
     return torch.bfloat16 if has_bfloat16 else torch.float32
 
 
@@ -41,4 +53,6 @@ def mixed(device: torch.device, wanted: bool) -> AbstractContextManager:
 def to_device(array: np.ndarray, device: torch.device) -> torch.Tensor:
     """A copy. From pinned memory it is queued, and the host does not wait for the device."""
     tensor = torch.tensor(array)
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+    if device.type == "cuda" and tensor.nbytes <= MOST_PINNED_BYTES:
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
