@@ -43,8 +43,9 @@ def ours(train, held_out, target):
     def watched(trainer, *arguments):
         nonlocal paused, reached
         figures, now = step(trainer, *arguments), time.perf_counter()
-        if not reached and trainer.held["step"] % 100 == 0:
-            sae._publish(trainer)
+        if not reached and trainer.n_steps % 100 == 0:
+            sae._publish(trainer.weights(), trainer.scaling, 1)
+            sae.n_features_in_ = train.shape[1]
             if all(np.less_equal(found := measure(), target)):
                 reached = now - began - paused, *found
             paused += time.perf_counter() - now

@@ -19,8 +19,8 @@ def fewbits_step(first_batch, n_features, k, rate, dead=None):
     trainer.REVIVAL_STEPS = 1  # the worst case: the tenth dies again in every step, and each step revives all it may
 
     def step(batch):
-        sae._trainer.held["encoder_bias"][dead] = -1e6
-        sae._trainer.held["silence"][dead] = 1e9
+        sae._trainer.state.encoder_bias[dead] = -1e6
+        sae._trainer.state.silence[dead] = 1e9
         sae.partial_fit(batch)
         assert np.sum(sae.encoder_bias_[dead] > -1e5) == min(dead.sum(), BATCH // 4)
 

@@ -34,7 +34,7 @@ def ours(rows, n_features, device):
     import fewbits as fb
 
     sae = fb.SparseAutoencoder(n_features, K, device=device, random_state=0).partial_fit(rows[:BATCH])
-    return step_seconds(sae._trainer.step, rows, device), peak_gib()
+    return step_seconds(lambda batch: sae._trainer.step((batch, None)), rows, device), peak_gib()
 
 
 def theirs(rows, n_features, device):

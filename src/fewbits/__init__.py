@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from fewbits.sae.autoencoder import SparseAutoencoder as SparseAutoencoder
     from fewbits.sae.centred import CentredDictionary as CentredDictionary
     from fewbits.sae.formats.exchange import export as export
+    from fewbits.sae.transcoder import Transcoder as Transcoder
     from fewbits.training.ranks import joined as joined
 
 __version__ = "0.2.0"
@@ -68,6 +69,7 @@ _HOMES = {
     "dct_dictionary": "dictionary.dct",
     "sparse_code": "dictionary.coders",
     "InputError": "runtime.errors",
+    "Transcoder": "sae.transcoder",
     "SparseAutoencoder": "sae.autoencoder",
     "features": "lm.runs.features",
     "harvest": "lm.activations.store",

@@ -51,7 +51,7 @@ def models():
     }.items()
     yield from {"rnn": fb.RNN(width=2, **brief), "transformer": fb.Transformer(4, 1, heads=1, **brief)}.items()
     yield "pixelcnn", fb.PixelCNN(2, 1, **brief)
-    for kind in sys.modules[fb.SparseAutoencoder.__module__].KINDS:
+    for kind in "topk", "relu", "batchtopk", "jumprelu", "matryoshka":
         yield kind, fb.SparseAutoencoder(6, 2, kind, **brief)
     if "TableModel" in dir(fb):
         yield from {"table": fb.TableModel(width=4, **brief), "centred": fb.CentredDictionary(6, 2)}.items()

@@ -196,13 +196,15 @@ def test_nan_is_named_by_place():
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_step_on_a_device_never_reads_a_value(kind, monkeypatch):
     """Tensors on the meta device have no values, so anything that would make the host wait for a GPU raises."""
-    state = small(n_components=600, kind=kind).partial_fit(np.tile(TRAIN[:256], 3))._trainer.state()
+    state = small(n_components=600, kind=kind).partial_fit(np.tile(TRAIN[:256], 3))._trainer.snapshot()
     monkeypatch.setattr("fewbits.sae.backends.torch.torch_device", torch.device)
     monkeypatch.setattr("fewbits.sae.backends.torch.fast_float", lambda _: torch.bfloat16)
     trainer = Trainer(KINDS[kind](3), state, "meta")
     for _ in range(5):  # one of them revives
-        assert trainer.step(np.tile(TRAIN[:256], 3), 0.3)["fvu"].is_meta
-    assert trainer.held["encoder"].dtype == torch.float32
+        assert trainer.step((torch.empty(256, 3 * TRAIN.shape[1], dtype=torch.float16, device="meta"), None), 0.3)[
+            "fvu"
+        ].is_meta
+    assert trainer.state.encoder.dtype == torch.float32
 
 
 @pytest.mark.parametrize("device", ["cpu", "cpu:0"])
@@ -216,3 +218,37 @@ def test_slabs_of_a_wide_encoder_give_the_same_codes(fitted, device, monkeypatch
 def test_pursuit_on_the_same_atoms_is_closer(fitted):
     pursued = copy(fitted).set_params(coder="omp").metrics(TEST)
     assert pursued["l0"] <= 3 and pursued["fvu"] < fitted.metrics(TEST)["fvu"]
+
+
+@pytest.mark.parametrize("change", [{"k": 8}, {"kind": "relu"}, {"kind": "jumprelu", "k": 6}])
+def test_options_may_change_between_partial_fits(change):
+    sae = small().partial_fit(TRAIN).set_params(**change)
+    for batch in np.split(np.tile(TRAIN, (4, 1)), 80):
+        sae.partial_fit(batch)
+    assert sae.history_[-1]["l0"] == pytest.approx(sae.k, rel=0.3)
+    atoms = sae.components_.copy()
+    np.testing.assert_allclose(sae.set_params(learning_rate=1e-12).partial_fit(TEST).components_, atoms, atol=1e-6)
+    with pytest.raises(fb.InputError, match="cannot change"):
+        sae.set_params(n_components=80).partial_fit(TEST)
+
+
+@pytest.mark.parametrize("kind", ["topk", "jumprelu"])
+def test_the_prepared_coder_gives_next_to_the_exact_codes(kind):
+    rows = np.float32(planted(3000, 64, 128)[0])
+    sae = small(n_components=600, kind=kind, max_epochs=2).fit(rows)
+    exact, coder = sae.transform(rows), sae.prepared()
+    for block in rows, torch.tensor(rows):
+        codes, rebuilt = coder.reconstruct(block)
+        assert (abs(codes - exact) > 1e-4).nnz < 1e-3 * exact.nnz
+        np.testing.assert_allclose(rebuilt, sae.inverse_transform(codes), atol=1e-4)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cpu:0"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_step_changes_the_state_only_in_place(kind, device):
+    trainer = fb.Transcoder(64, 3, kind, device=device).partial_fit(TRAIN, TRAIN[:, :5] ** 2)._trainer
+    before = trainer.state.arrays()
+    trainer.state.silence[:5] = 1e9
+    for _ in range(8):
+        trainer.step((TEST, TEST[:, :5] ** 2), 0.3)
+    assert all(array is before[name] for name, array in trainer.state.arrays().items())

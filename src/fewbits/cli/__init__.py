@@ -36,6 +36,7 @@ KINDS = {
     "lasso": ("LassoDictionary", "A dictionary, with an L1 penalty."),
     "kmeans": ("KMeans", "Cluster centres."),
     "sae": ("SparseAutoencoder", "A sparse autoencoder."),
+    "transcoder": ("Transcoder", "A sparse dictionary from one array to another."),
     "chain-rule": ("ChainRuleTable", "The full table of probabilities."),
     "bayes-net": ("BayesNet", "A Bayesian network."),
     "fvsbn": ("FVSBN", "A logistic regression for each variable."),
@@ -47,7 +48,7 @@ KINDS = {
     "transformer": ("Transformer", "A Transformer, for text or sequences."),
     "pixelcnn": ("PixelCNN", "A gated PixelCNN, for images."),
 }
-SHARED_KINDS = {"sae", "fvsbn", "nade", "made", "table", "rnn", "transformer", "pixelcnn"}
+SHARED_KINDS = {"sae", "transcoder", "fvsbn", "nade", "made", "table", "rnn", "transformer", "pixelcnn"}
 
 
 def _application() -> "App":

@@ -14,6 +14,7 @@ from fewbits.cli.options import Command, Key, Lines, Overwrite, Quiet, options_o
 from fewbits.io.outputs import check_place, claim, refuse_inputs
 from fewbits.runtime.errors import check_count
 from fewbits.training import ranks
+from fewbits.training.checkpoints import remove_checkpoint
 
 
 def _checkpoint(model: Any, out: Path) -> Path | None:
@@ -37,7 +38,7 @@ def _fit(model: Any, rows: Any, facts: dict[str, Any], data: Path, out: Path, **
         model.trained_on_ |= facts | {"file": data.resolve().name}
         model.save(out, overwrite=True)
         if checkpoint:
-            checkpoint.unlink(missing_ok=True)
+            remove_checkpoint(checkpoint)
 
 
 def _dictionary_command(model_class: Any) -> Command:
@@ -75,6 +76,36 @@ def _dictionary_command(model_class: Any) -> Command:
         patching, model = {"size": size, "whiten": whiten}, model_class(**options, verbose=not quiet)
         with _claimed(model, out, overwrite, data) as out:
             _fit(model, *dictionary_rows(data, key, None, patches, patching), data, out)
+
+    return fit
+
+
+def _transcoder_command(model_class: type) -> Command:
+    @options_of(model_class)
+    def fit(
+        inputs: Path,
+        targets: Path,
+        /,
+        *,
+        out: Path,
+        overwrite: Overwrite = False,
+        quiet: Quiet = False,
+        **options: object,
+    ) -> None:
+        """Fit a transcoder, which predicts each target from a sparse code of its input.
+
+        Parameters
+        ----------
+        inputs
+            A .npy, .npz or CSV file with an input in each row.
+        targets
+            Another, with the target of each of those rows.
+        out
+            The model file to write, such as model.safetensors.
+        """
+        model = model_class(**options, verbose=not quiet)
+        with _claimed(model, out, overwrite, inputs, targets) as out:
+            _fit(model, *dictionary_rows(inputs, None), inputs, out, y=dictionary_rows(targets, None)[0])
 
     return fit
 
@@ -137,4 +168,6 @@ def __getattr__(name: str) -> Command:
     if name not in KINDS:
         raise AttributeError(name)
     model_class = getattr(fewbits, KINDS[name][0])
+    if name == "transcoder":
+        return _transcoder_command(model_class)
     return (_density_command if hasattr(model_class, "score_samples") else _dictionary_command)(model_class)

@@ -48,14 +48,15 @@ class _Variance:
         return float(self.error / self.spread) if self.spread else float(self.error > 0)
 
 
-def measure(reconstruct: Reconstruct, rows: Rows) -> dict[str, float]:
+def measure(reconstruct: Reconstruct, rows: Rows, targets: Rows | None = None) -> dict[str, float]:
     """The fraction of variance unexplained, with and without outliers, and how the codes are used."""
-    is_ordinary = ordinary_test(sample_rows(rows, SAMPLE_ROWS, np.random.default_rng(0)))
+    expected = rows if targets is None else targets
+    is_ordinary = ordinary_test(sample_rows(expected, SAMPLE_ROWS, np.random.default_rng(0)))
     everything, ordinary, uses = _Variance(), _Variance(), 0
     for part in blocks(len(rows), block_rows(rows)):
         block = rows[part]
         codes, rebuilt = reconstruct(block)
-        block = block.astype(np.float64)
+        block = (block if targets is None else targets[part]).astype(np.float64)
         errors, kept = np.sum((rebuilt - block) ** 2, axis=1), is_ordinary(block)
         everything.add(block, errors)
         ordinary.add(block[kept], errors[kept])

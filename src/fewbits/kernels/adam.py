@@ -18,32 +18,36 @@ def _step(weight: np.ndarray, gradient: np.ndarray, mean: np.ndarray, square: np
 
 
 @kernel
-def update_features(
+def adam_rows(weight: np.ndarray, gradient: np.ndarray, moments: np.ndarray, rates: np.ndarray) -> None:
+    """Step each row whose rate is positive."""
+    for f in range(len(weight)):
+        if rates[f] > 0:
+            _step(weight[f], gradient[f], moments[f, 0], moments[f, 1], rates[f])
+
+
+@kernel
+def update_rows(
     starts: np.ndarray,
     rows: np.ndarray,
-    values: np.ndarray,
-    value_gradients: np.ndarray,
-    x: np.ndarray,
-    error: np.ndarray,
-    encoder: np.ndarray,
-    decoder: np.ndarray,
+    coefficients: np.ndarray,
+    source: np.ndarray,
+    weight: np.ndarray,
     moments: np.ndarray,
     rates: np.ndarray,
+    unit: bool,
 ) -> None:
-    """Step each feature that has entries, along the unit sphere for its atom. The entries are sorted by feature."""
-    gradient = np.empty(x.shape[1], np.float32)
-    for f in range(len(encoder)):
-        first, last = starts[f], starts[f + 1]
-        if first == last:
+    """Step each feature by the gradient coefficients @ source[rows] of its entries, which are sorted by feature."""
+    gradient = np.empty(source.shape[1], np.float32)
+    for f in range(len(weight)):
+        if not rates[f] > 0:
             continue
+        first, last, vector = starts[f], starts[f + 1], weight[f]
         fill(gradient, 0)
-        add_rows(gradient, x, rows[first:last], value_gradients[first:last])
-        _step(encoder[f], gradient, moments[f, 0], moments[f, 1], rates[f])
-        atom = decoder[f]
-        fill(gradient, 0)
-        add_rows(gradient, error, rows[first:last], values[first:last])
-        add_scaled(gradient, -dot(gradient, atom), atom)
-        _step(atom, gradient, moments[f, 2], moments[f, 3], rates[f])
-        length = np.sqrt(dot(atom, atom))
-        if length > 0:
-            rescale(atom, np.float32(1) / length)
+        add_rows(gradient, source, rows[first:last], coefficients[first:last])
+        if unit:
+            add_scaled(gradient, -dot(gradient, vector), vector)
+        _step(vector, gradient, moments[f, 0], moments[f, 1], rates[f])
+        if unit:
+            length = np.sqrt(dot(vector, vector))
+            if length > 0:
+                rescale(vector, np.float32(1) / length)

@@ -14,7 +14,7 @@ from fewbits.estimator import options
 from fewbits.io.rows import Rows, sample_rows
 from fewbits.runtime.errors import check_choice, check_count
 from fewbits.runtime.progress import progress
-from fewbits.sae.step import HUGE_ROW, centre_and_scale
+from fewbits.sae.initialisation import HUGE_ROW, centre_and_scale
 
 CLASSICAL = "ksvd", "lasso"
 MOST_VALUES = 2**27

@@ -1,29 +1,39 @@
 """The one loop that trains by gradient: batches, the budget, history, progress and checkpoints."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
+from math import ceil
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 
-from fewbits.io.model_files import digest, load_arrays, save_arrays
-from fewbits.io.outputs import Location, remove_leftovers
+from fewbits.io.model_files import digest, load_arrays
+from fewbits.io.outputs import Location
 from fewbits.io.rows import Rows
-from fewbits.runtime.errors import InputError
 from fewbits.runtime.progress import progress
 from fewbits.runtime.threads import serial_blas, stop_if_abandoned
 from fewbits.training import ranks
-from fewbits.training.streams import Stream, shuffled_indices
+from fewbits.training.checkpoints import Checkpoint
+from fewbits.training.streams import Array, shuffled_indices
 
 CHECKPOINT_SECONDS = 10.0
 CHECKPOINT_SHARE = 0.03  # of the training time, at most
 State = dict[str, np.ndarray]
 
 
+@runtime_checkable
+class Source(Protocol):
+    """Makes its own batches, of whatever form its learner takes."""
+
+    def __len__(self) -> int: ...
+
+    def shuffled(self, seed: int, epoch: int) -> Callable[[int, int], object]: ...
+
+
 class Learner(Protocol):
-    def step(self, batch: np.ndarray, done: float) -> dict[str, float]:
+    def step(self, batch: Array, done: float) -> dict[str, float]:
         """One optimiser step, when the share `done` of the budget is spent. Returns figures for the history."""
 
     def review(self) -> tuple[dict[str, float], bool]:
@@ -55,11 +65,10 @@ class Position:
     history: list[dict[str, float]] = field(default_factory=list)
 
 
-def shuffled_rows(rows: Rows | Stream, seed: int, epoch: int) -> Callable[[int, int], np.ndarray]:
-    """A function giving rows start to stop of a shuffle. Huge inputs go in short runs, which disks read faster."""
-    if isinstance(rows, Stream):
-        batch = rows.shuffled(seed, epoch)
-        return lambda start, stop: batch(start, stop)[0]
+def shuffled_rows(rows: Rows | Source, seed: int, epoch: int) -> Callable[[int, int], object]:
+    """A function giving rows start to stop of a shuffle."""
+    if isinstance(rows, Source):
+        return rows.shuffled(seed, epoch)
     indices = shuffled_indices(len(rows), seed, epoch)
     return lambda start, stop: rows[indices(start, stop)]
 
@@ -73,26 +82,27 @@ def resumed_seed(checkpoint: Location | None, seed: int) -> int:
 
 def train(
     start: Callable[[int, State | None], L],
-    rows: Rows | Stream,
+    rows: Rows | Source,
     budget: Budget,
     seed: int,
     checkpoint: Location | None = None,
     identity: Callable[[], str] = str,
     verbose: bool = False,
+    sharded: Mapping[str, int] | None = None,
 ) -> tuple[L, list[dict[str, float]]]:
-    """Train start(seed, saved state), resuming from `checkpoint` if it exists. identity() names data and options."""
+    """Train start(seed, saved state), resuming from `checkpoint` if it exists. identity() names data and options.
+
+    `sharded` names the arrays of the state whose rows are shared out across ranks, with their whole lengths.
+    """
     position, state = Position(ranks.broadcast(seed)), None
     name = identity() if checkpoint is not None or ranks.size > 1 else ""
-    if checkpoint is not None and Path(checkpoint).exists():
-        facts, state = load_arrays(checkpoint)
-        if facts.get("identity") != name:
-            raise InputError(f"{checkpoint} is from training with other data or options. Delete it to start afresh.")
-        position = Position(**facts["position"])
-    if checkpoint is not None and ranks.is_leader():
-        remove_leftovers(Path(checkpoint).parent, Path(checkpoint).name)
+    store = None if checkpoint is None else Checkpoint(Path(checkpoint), name, sharded or {})
+    if store and (saved := store.load()):
+        position, state = Position(**saved[0]), saved[1]
+        del saved  # a device makes its own copy
     ranks.require_alike(lambda: digest([name, position.seed, position.step]), "data, options or checkpoint")
     began = time.monotonic() - position.seconds
-    n_batches = -(-len(rows) // budget.batch_size)
+    n_batches = ceil(len(rows) / budget.batch_size)
 
     def done() -> float:
         by_steps = position.step / (n_batches * budget.epochs) if budget.epochs else 0
@@ -121,8 +131,9 @@ def train(
                 note = ", ".join([f"epoch {epoch + 1}", *(f"{name} {value:.5g}" for name, value in figures.items())])
             update(min(done(), 1), note)
             stop_if_abandoned()
-            if checkpoint is not None and ranks.is_leader() and (now := time.monotonic()) >= next_save:
+            now = time.monotonic()
+            if store and store.is_due(now >= next_save):
                 position.sums = {name: float(total) for name, total in position.sums.items()}
-                save_arrays(checkpoint, {"identity": name, "position": asdict(position)}, learner.state())
+                store.save(position.step, asdict(position), learner.state())
                 next_save = time.monotonic() + max(CHECKPOINT_SECONDS, (time.monotonic() - now) / CHECKPOINT_SHARE)
     return learner, position.history

@@ -1,16 +1,19 @@
 """The primitives in Numba, a block to a thread."""
 
-from typing import Any
+from collections.abc import Callable
+from math import ceil
+from types import ModuleType
 
 import numpy as np
 
 from fewbits.kernels import quantised
-from fewbits.kernels.adam import update_features
+from fewbits.kernels.adam import adam_rows, update_rows
 from fewbits.kernels.select import merge, select
 from fewbits.kernels.sparse import add_decoded, by_column, sampled_product
 from fewbits.kernels.vectors import MASK_LANES
 from fewbits.runtime.threads import blocks, map_blocks
-from fewbits.sae.backends.protocol import Codes
+from fewbits.sae.backends.protocol import Codes, Result
+from fewbits.training.streams import Array
 
 SHORTLIST_ROWS = 48  # their scores stay in cache between the product and the selection
 BLOCK_ROWS = 256
@@ -20,31 +23,69 @@ SLACK = 3  # standard deviations of the rounding error
 
 
 class CpuPrimitives:
-    xp: Any = np
+    xp: ModuleType = np
 
-    def __init__(self, spread: np.ndarray | None = None) -> None:
+    def __init__(self, spread: np.ndarray | None = None, training: bool = False) -> None:
         self.spread = spread if quantised.SUPPORTED else None
-        self._packed: dict[int, quantised.Packed] = {}
+        self.training = training
+        self._packed: dict[int, quantised.Packed] = {}  # by the slab's first feature
+        self._sorted: tuple[np.ndarray, tuple[np.ndarray, ...]] | None = None
 
-    def put(self, array: np.ndarray) -> np.ndarray:
+    def put(self, array: Array) -> np.ndarray:
+        return array if isinstance(array, np.ndarray) else array.detach().cpu().float().numpy()
+
+    def get(self, array: np.ndarray) -> np.ndarray:
         return array
 
-    get = put
+    def fill(self, array: np.ndarray, number: float) -> None:
+        array.fill(number)
+
+    def replayed(self, function: Callable[..., Result]) -> Callable[..., Result]:
+        return function
+
+    def normalised(self, rows: np.ndarray, mean: np.ndarray, scale: float) -> np.ndarray:
+        x = np.subtract(rows, mean, dtype=np.float32, order="C")
+        x *= 1 / scale
+        return x
+
+    def matmul(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        out = np.empty((len(left), right.shape[1]), np.float32)
+        map_blocks(lambda rows: np.matmul(left[rows], right, out=out[rows]), len(left), BLOCK_ROWS)
+        return out
 
     def candidates(
         self, x: np.ndarray, encoder: np.ndarray, bias: np.ndarray, limit: int | None = None, room: int | None = None
     ) -> Codes:
-        floors, found = np.zeros(len(x), np.float32), None
-        size = -(-len(encoder) // -(-len(encoder) // SLAB_FEATURES))
-        for slab in blocks(len(encoder), size):
-            more = self._of_slab(x, encoder[slab], bias[slab], min(limit or size, size), floors)
-            found = more if found is None else Codes(*merge(*found, *more, slab.start, limit or len(encoder), floors))
-        return found  # type: ignore[return-value]
+        n_slabs = ceil(len(encoder) / SLAB_FEATURES)
+        slab_size = ceil(len(encoder) / n_slabs)
+        most = min(limit or slab_size, slab_size)
+        floors = np.zeros(len(x), np.float32)
+        first, *others = blocks(len(encoder), slab_size)
+        codes = self._of_slab(x, encoder, bias, first, most, floors)
+        for slab in others:
+            more = self._of_slab(x, encoder, bias, slab, most, floors)
+            codes = Codes(*merge(*codes, *more, slab.start, limit or len(encoder), floors))
+        return codes
 
-    def _of_slab(self, x: np.ndarray, encoder: np.ndarray, bias: np.ndarray, most: int, floors: np.ndarray) -> Codes:
-        n_features = len(encoder)
-        padded = np.full(-(-n_features // MASK_LANES) * MASK_LANES, -np.inf, np.float32)
-        padded[:n_features] = bias
+    def _packed_slab(self, encoder: np.ndarray, start: int, width: int) -> quantised.Packed:
+        is_new = start not in self._packed
+        if is_new:
+            self._packed[start] = quantised.empty_packed(width, encoder.shape[1])
+        packed = self._packed[start]
+        if is_new or self.training:
+            map_blocks(
+                lambda part: quantised.pack(encoder, self.spread, packed, part.start, part.stop),
+                len(encoder),
+                BLOCK_FEATURES,
+            )
+        return packed
+
+    def _of_slab(
+        self, x: np.ndarray, encoder: np.ndarray, bias: np.ndarray, slab: slice, most: int, floors: np.ndarray
+    ) -> Codes:
+        encoder, n_features = encoder[slab], slab.stop - slab.start
+        padded = np.full(ceil(n_features / MASK_LANES) * MASK_LANES, -np.inf, np.float32)
+        padded[:n_features] = bias[slab]
 
         def exact(rows: slice) -> tuple:
             scores = np.empty((len(x[rows]), len(padded)), np.float32)
@@ -61,14 +102,7 @@ class CpuPrimitives:
             parts = map_blocks(exact, len(x), BLOCK_ROWS)
         else:
             inverse_spread = 1 / self.spread
-            if n_features not in self._packed:
-                self._packed[n_features] = quantised.empty_packed(len(padded), x.shape[1])
-            packed = self._packed[n_features]
-            map_blocks(
-                lambda part: quantised.pack(encoder, self.spread, packed, part.start, part.stop),
-                n_features,
-                BLOCK_FEATURES,
-            )
+            packed = self._packed_slab(encoder, slab.start, len(padded))
             parts = map_blocks(shortlisted, len(x), SHORTLIST_ROWS)
         counts, indices, values = map(np.concatenate, zip(*parts))
         return Codes(np.concatenate([[0], counts.cumsum()]), indices, values)
@@ -89,22 +123,26 @@ class CpuPrimitives:
         )
         return out
 
-    def update(
+    def adam(self, weight: np.ndarray, gradient: np.ndarray, moments: np.ndarray, rates: np.ndarray) -> None:
+        adam_rows(weight, gradient, moments, rates)
+
+    def update_rows(
         self,
         codes: Codes,
-        value_gradient: np.ndarray,
-        x: np.ndarray,
-        error: np.ndarray,
-        encoder: np.ndarray,
-        decoder: np.ndarray,
+        per_entry: np.ndarray,
+        source: np.ndarray,
+        weight: np.ndarray,
         moments: np.ndarray,
         rates: np.ndarray,
+        unit: bool,
     ) -> None:
-        starts, rows, entries = by_column(codes.starts, codes.indices, len(encoder))
-        batch = rows, codes.values[entries], value_gradient[entries], x, error
+        if self._sorted is None or self._sorted[0] is not codes.indices:  # a step asks twice
+            self._sorted = codes.indices, by_column(codes.starts, codes.indices, len(weight))
+        starts, rows, entries = self._sorted[1]
+        batch = rows, per_entry[entries], source
         map_blocks(
-            lambda f: update_features(starts[f.start :], *batch, encoder[f], decoder[f], moments[f], rates[f]),
-            len(encoder),
+            lambda part: update_rows(starts[part.start :], *batch, weight[part], moments[part], rates[part], unit),
+            len(weight),
             BLOCK_FEATURES,
         )
 
@@ -121,5 +159,5 @@ class CpuPrimitives:
         entries = np.flatnonzero(wanted)
         return Codes(entries.searchsorted(codes.starts), codes.indices[entries], codes.values[entries])
 
-    def may_have_any(self, mask: np.ndarray) -> bool:
-        return bool(mask.any())
+    def may_be_positive(self, number: np.ndarray) -> bool:
+        return bool(number > 0)

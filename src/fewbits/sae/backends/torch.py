@@ -1,8 +1,8 @@
 """The primitives in PyTorch, for any device."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import reduce
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from torch.nn.functional import embedding_bag
 
 from fewbits.kernels.adam import BETA1, BETA2, EPSILON
 from fewbits.runtime.threads import blocks
-from fewbits.sae.backends.protocol import Codes
+from fewbits.sae.backends.protocol import Codes, Result
 from fewbits.training.devices import fast_float, to_device, torch_device
 
 SLAB_SCORES = 2**27  # the most that are held at once
@@ -22,7 +22,7 @@ def _weighted_sums(matrix: Tensor, starts: Tensor, rows: Tensor, weights: Tensor
 
 
 def _largest(parts: Iterable[tuple[Tensor, Tensor]], count: int) -> tuple[Tensor, Tensor]:
-    """The largest values along the last axis, and their places, from parts that each have their own."""
+    """The largest values along the last axis, and their places, from parts that each have some."""
 
     def better(a: tuple[Tensor, Tensor], b: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
         values, places = (torch.cat(pair, -1) for pair in zip(a, b))
@@ -33,18 +33,30 @@ def _largest(parts: Iterable[tuple[Tensor, Tensor]], count: int) -> tuple[Tensor
 
 
 class TorchPrimitives:
-    xp: Any = torch
+    xp: ModuleType = torch
 
     def __init__(self, device: str, exact: bool = True) -> None:
         self.device = torch_device(device)
         self.score_type = torch.float32 if exact else fast_float(self.device)
         self._sorted: tuple[Tensor, Tensor, Tensor] | None = None
 
-    def put(self, array: np.ndarray) -> Tensor:
-        return to_device(array, self.device)
+    def put(self, array: np.ndarray | Tensor) -> Tensor:
+        return array.detach().to(self.device) if isinstance(array, Tensor) else to_device(array, self.device)
 
     def get(self, array: Tensor) -> np.ndarray:
         return array.cpu().numpy()
+
+    def fill(self, array: Tensor, number: float) -> None:
+        array.fill_(number)
+
+    def replayed(self, function: Callable[..., Result]) -> Callable[..., Result]:
+        return function
+
+    def normalised(self, rows: Tensor, mean: Tensor, scale: float) -> Tensor:
+        return (rows - mean).mul_(1 / scale).float().contiguous()
+
+    def matmul(self, left: Tensor, right: Tensor) -> Tensor:
+        return left @ right
 
     def _count(self, n: int) -> Tensor:
         return torch.arange(n, device=self.device)
@@ -88,31 +100,33 @@ class TorchPrimitives:
             self._sorted = codes.indices, torch.searchsorted(features, self._count(n_features + 1)), order
         return self._sorted[1:]
 
-    def update(
+    def adam(self, weight: Tensor, gradient: Tensor, moments: Tensor, rates: Tensor) -> None:
+        """The gradient's memory is reused, as it may be as large as the weights."""
+        moving = (rates > 0).float()[:, None]
+        mean, square = moments[:, 0], moments[:, 1]
+        mean.lerp_(gradient, moving * (1 - BETA1))
+        square.lerp_(gradient.square_(), moving * (1 - BETA2))
+        root = torch.sqrt(square, out=gradient).add_(EPSILON)
+        weight.addcmul_(torch.div(mean, root, out=gradient), -rates[:, None])
+
+    def update_rows(
         self,
         codes: Codes,
-        value_gradient: Tensor,
-        x: Tensor,
-        error: Tensor,
-        encoder: Tensor,
-        decoder: Tensor,
+        per_entry: Tensor,
+        source: Tensor,
+        weight: Tensor,
         moments: Tensor,
         rates: Tensor,
+        unit: bool,
     ) -> None:
-        starts, order = self._by_feature(codes, len(encoder))
-        rows = self.per_entry(codes, self._count(len(x)))[order]
-        fired = (rates > 0).float()[:, None]
-        for weight, source, values, slot in (encoder, x, value_gradient, 0), (decoder, error, codes.values, 2):
-            gradient = _weighted_sums(source, starts, rows, values[order])
-            if weight is decoder:
-                gradient.addcmul_(torch.linalg.vecdot(gradient, decoder)[:, None], decoder, value=-1)
-            mean, square = moments[:, slot], moments[:, slot + 1]
-            mean.lerp_(gradient, fired * (1 - BETA1))
-            square.lerp_(gradient.square_(), fired * (1 - BETA2))
-            weight.addcmul_(
-                torch.div(mean, torch.sqrt(square, out=gradient).add_(EPSILON), out=gradient), -rates[:, None]
-            )
-        decoder /= decoder.norm(dim=1, keepdim=True).clamp(min=1e-30)
+        starts, order = self._by_feature(codes, len(weight))
+        rows = self.per_entry(codes, self._count(len(source)))[order]
+        gradient = _weighted_sums(source, starts, rows, per_entry[order])
+        if unit:
+            gradient.addcmul_(torch.linalg.vecdot(gradient, weight)[:, None], weight, value=-1)
+        self.adam(weight, gradient, moments, rates)
+        if unit:
+            weight /= weight.norm(dim=1, keepdim=True).clamp(min=1e-30)
 
     def per_entry(self, codes: Codes, per_row: Tensor) -> Tensor:
         return per_row.repeat_interleave(codes.starts.diff(), output_size=len(codes.values))
@@ -127,5 +141,5 @@ class TorchPrimitives:
     def kept(self, codes: Codes, wanted: Tensor) -> Codes:
         return codes._replace(values=codes.values * wanted)
 
-    def may_have_any(self, mask: Tensor) -> bool:
+    def may_be_positive(self, number: Tensor) -> bool:
         return True
