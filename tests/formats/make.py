@@ -37,6 +37,8 @@ def answers(loaded):
         return [loaded.metrics["fvu"], *(example.activation for example in loaded.examples(0, 2))]
     if hasattr(loaded, "score_samples"):
         return [*loaded.score_samples(data_for(loaded))[:5], *loaded.p_values(data_for(loaded))[:5]]
+    if isinstance(loaded, fb.Transcoder):
+        return loaded.predict(ROWS[:3]).tolist()
     return loaded.inverse_transform(loaded.transform(ROWS[:3])).tolist()
 
 
@@ -53,6 +55,7 @@ def models():
     yield "pixelcnn", fb.PixelCNN(2, 1, **brief)
     for kind in "topk", "relu", "batchtopk", "jumprelu", "matryoshka":
         yield kind, fb.SparseAutoencoder(6, 2, kind, **brief)
+    yield "transcoder", fb.Transcoder(6, 2, "jumprelu", **brief)
     if "TableModel" in dir(fb):
         yield from {"table": fb.TableModel(width=4, **brief), "centred": fb.CentredDictionary(6, 2)}.items()
 
@@ -64,7 +67,8 @@ if __name__ == "__main__":
     folder, kept = HERE / fb.__version__, {path.stem for path in HERE.glob("*/*")}
     for name, model in models():
         if name not in kept:
-            model.set_params(random_state=0).fit(data_for(model)).save(folder / f"{name}.safetensors")
+            targets = [ROWS[:, :3] ** 2] if isinstance(model, fb.Transcoder) else []
+            model.set_params(random_state=0).fit(data_for(model), *targets).save(folder / f"{name}.safetensors")
     texts, options = [f"{n} {TEXT}" for n in range(20)], {"context": 8, "k": 1, "tokenizer": tiny_tokenizer()}
     if name := next((name for name in ("run", "sweep") if name not in kept), None):
         fb.features(
