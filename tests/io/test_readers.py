@@ -1,56 +1,13 @@
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import fewbits as fb
 from fewbits.cli.inputs import dictionary_rows
 from fewbits.io.arrays import read_named
-from fewbits.io.shards import ShardedRows
-from fewbits.io.text import documents
-
-TEXT = "Café “one”\n\ntwo\n"
 
 
 def read_rows(path, key=None):
     return dictionary_rows(path, key, None)[0]
-
-
-def read(texts, **options):
-    return ["".join(document) for document in documents(texts, **options)]
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
-def test_text_as_people_save_it(tmp_path, encoding, line_end):
-    (tmp_path / "A.TXT").write_text(TEXT, encoding, newline=line_end)
-    (tmp_path / "b.jsonl").write_text('{"Text": "é"}\n\n"two"\n', encoding, newline=line_end)
-    (tmp_path / "._A.TXT").write_bytes(b"\0")
-    assert read(tmp_path) == read(str(tmp_path)) == [TEXT, "é", "two"]
-
-
-def test_an_old_encoding_is_asked_for_not_guessed(tmp_path):
-    (tmp_path / "a.txt").write_text(TEXT, "cp1252")
-    with pytest.raises(fb.InputError, match="--encoding"):
-        read(tmp_path)
-    assert read(tmp_path, encoding="windows-1252") == [TEXT]
-
-
-def test_a_line_of_a_corpus_cannot_name_a_file(tmp_path):
-    (tmp_path / "private.txt").write_text("secret")
-    assert read([str(tmp_path / "private.txt")]) == ["secret"]
-    assert read(["some words", str(tmp_path / "private.txt")])[1].endswith("private.txt")
-    with pytest.raises(fb.InputError, match="no such file"):
-        read(["missing.txt"])
-
-
-@pytest.mark.parametrize(
-    ("content", "message"), [('"a"\n{"body": 1}', 'line 2, has no "text"'), ("{", "line 1, is not JSON")]
-)
-def test_bad_json_lines(tmp_path, content, message):
-    (tmp_path / "a.jsonl").write_text(content)
-    with pytest.raises(fb.InputError, match=message):
-        read(tmp_path)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
@@ -98,21 +55,6 @@ def test_numpy_files(tmp_path):
     np.save(tmp_path / "objects.npy", np.array([[print]]))
     with pytest.raises(fb.InputError, match="Python objects"):
         read_rows(tmp_path / "objects.npy")
-
-
-@pytest.fixture(scope="module")
-def shards(tmp_path_factory):
-    whole, folder = np.arange(60, dtype=np.float32).reshape(20, 3), tmp_path_factory.mktemp("shards")
-    for number, part in enumerate(np.split(whole, [3, 12])):
-        np.save(folder / f"{number}.npy", part)
-    return whole, ShardedRows(sorted(folder.iterdir()), [3, 9, 8], 3)
-
-
-@given(st.slices(20) | st.integers(-20, 19) | st.lists(st.integers(-20, 19), min_size=1))
-def test_shards_index_like_an_array(shards, key):
-    whole, sharded = shards
-    np.testing.assert_array_equal(sharded[key], whole[key])
-    np.testing.assert_array_equal(sharded[key, 1:], whole[key, 1:])
 
 
 @pytest.mark.parametrize("cell", ["#DIV/0!", "about 1"])

@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from support import TEXTS, tiny_language_model, tiny_tokenizer
 
 import fewbits as fb
-from fewbits.lm.activations.corpus import Corpus, shuffled_stretches
-from fewbits.lm.models.huggingface import HuggingFaceModel
+from fewbits.lm.activations import store, stream
 
 MLP_ACTIVATION = {
     "gpt2": "transformer.h.{}.mlp.c_proj",
@@ -66,11 +65,9 @@ def test_later_blocks_do_not_run_and_the_model_is_left_alone():
 def test_shards_are_reused_only_for_the_same_model_site_and_text():
     model = tiny_language_model("neox")
     first = harvest(model)
-    expected, written = first[:], first.paths[1].stat().st_mtime_ns
-    first.paths[0].write_bytes(first.paths[0].read_bytes()[:200])
-    again = harvest(model, TEXTS[5::-1])
-    assert again.paths[1].stat().st_mtime_ns == written
-    np.testing.assert_array_equal(again, expected)
+    seen = tokens_seen(model)
+    assert harvest(model, TEXTS[5::-1]).folder == first.folder
+    assert not sum(seen)
     others = [
         harvest(model, layer=0),
         harvest(model, site="mlp"),
@@ -81,26 +78,123 @@ def test_shards_are_reused_only_for_the_same_model_site_and_text():
     assert len({found.folder for found in (first, *others, harvest(model))}) == 6
 
 
-@pytest.fixture(scope="module")
-def view():
-    return HuggingFaceModel(tiny_language_model("neox"), tiny_tokenizer())
+@pytest.mark.parametrize("damage", ["zeros", "cut short", "no checksum"])
+def test_only_a_damaged_shard_is_computed_again(tmp_path, monkeypatch, damage):
+    monkeypatch.setattr(store, "SHARD_TOKENS", 500)
+    model = tiny_language_model("neox")
+    first = harvest(model, cache=tmp_path)
+    expected, path = first[:], first.file.path
+    with path.open("r+b") as file:
+        file.seek(path.stat().st_size - 100)
+        if damage == "zeros":
+            file.write(bytes(8))
+        elif damage == "cut short":
+            file.truncate()
+        else:
+            next(first.folder.glob("0-*.xxh3")).unlink()
+    seen = tokens_seen(model)
+    np.testing.assert_array_equal(harvest(model, cache=tmp_path), expected)
+    assert 0 < sum(seen) < 700 < len(expected) / 4
 
 
-def test_copies_of_a_text_never_straddle_the_split(view):
-    corpus = Corpus.tokenise(view, shuffled_stretches([f"text {i} " * 9 for i in range(50)] * 3, 32, None, "utf-8"), 32)
-    cut = corpus.ends[corpus.n_train - 1]
-    assert set(corpus.text[:cut].split()) & set(corpus.text[cut:].split()) == {"text"}
-    assert corpus.n_train / len(corpus.ids) == pytest.approx(0.9, abs=0.03)
+def tokens_seen(model):
+    """The size of each batch from now on, but for the few tokens that probe a model."""
+    seen = []
+    model.get_input_embeddings().register_forward_pre_hook(lambda _, x: seen.append(x[0].numel() * (x[0].numel() > 6)))
+    return seen
 
 
-@given(st.text(st.sampled_from("ab \n한글🙂é<|end>"), min_size=1, max_size=200), st.integers(0, 500))
-def test_pieces_are_whole_characters_of_the_text(view, text, place):
-    corpus = Corpus.tokenise(view, [text + "<|end|>"], 8)
-    assert view.start_token not in corpus.ids
-    assert "".join(corpus.whole_characters(0, len(corpus.ids))[0]) == text + "<|end|>"
-    token = place % len(corpus.ids)
-    (piece,), (first, last) = corpus.whole_characters(token, token + 1)
-    assert piece == tiny_tokenizer().decode(corpus.ids[first:last])
+def test_the_cache_survives_a_new_transformers(tmp_path, monkeypatch):
+    model = tiny_language_model("neox")
+    first, seen = harvest(model, cache=tmp_path), tokens_seen(model)
+    monkeypatch.setattr("transformers.configuration_utils.__version__", "99.0.0")
+    assert "99.0.0" in model.config.to_json_string()
+    assert harvest(model, cache=tmp_path).folder == first.folder
+    assert not sum(seen)
+
+
+def test_one_pass_fills_several_layers_and_each_is_reused(tmp_path):
+    model = tiny_language_model("llama")
+    seen = tokens_seen(model)
+    singles = [harvest(model, layer=layer, cache=tmp_path / "single") for layer in (2, 0)]
+    two_passes = sum(seen)
+    seen.clear()
+    together = harvest(model, layer=[2, 0], cache=tmp_path / "together")
+    assert 2 * sum(seen) == two_passes
+    for joint, single in zip(together, singles, strict=True):
+        np.testing.assert_array_equal(joint, single)
+    seen.clear()
+    harvest(model, layer=0, cache=tmp_path / "together")
+    assert not sum(seen)
+    every = harvest(model, layer="all", cache=tmp_path / "together")
+    assert [activations.site.layer for activations in every] == [0, 1, 2]
+    np.testing.assert_array_equal(every[1], harvest(model, layer=1, cache=tmp_path / "single"))
+
+
+def test_a_transcoders_targets_are_the_mlp_of_its_inputs():
+    model = tiny_language_model("llama")
+    inputs = harvest(model, site="transcoder", layer=1)
+    outputs = model.model.layers[1].mlp(torch.tensor(inputs.held_out[:])).detach()
+    np.testing.assert_allclose(inputs.targets.held_out, outputs, atol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_a_16_bit_model_is_cached_in_16_bits_exactly(dtype):
+    model = tiny_language_model("llama").to(dtype)
+    cached = harvest(model)
+    assert cached.file.path.stat().st_size < 0.6 * cached[:].nbytes
+    for tokens, values in store.run_windows(cached.model, [cached.site], cached.corpus):
+        np.testing.assert_array_equal(cached[tokens], values[cached.site])
+
+
+@pytest.mark.parametrize("scale", [1e-9, 1, 1e9])
+def test_a_large_cache_is_in_16_bits_whatever_the_size_of_its_values(tmp_path, monkeypatch, scale):
+    model = tiny_language_model("llama")
+    model.model.layers[1].mlp.up_proj.weight.data *= scale
+    exact = harvest(model, site="mlp", cache=tmp_path / "a")[:]
+    monkeypatch.setattr(store, "MOST_FLOAT32_VALUES", 1000)
+    rounded = harvest(model, site="mlp", cache=tmp_path / "b")
+    assert rounded.file.half
+    assert (abs(rounded[:] - exact) <= 2**-11 * abs(exact) + 2**-38 * abs(exact).max(1, keepdims=True)).all()
+
+
+@pytest.fixture(scope="module", params=[torch.float32, torch.bfloat16])
+def many_shards(request):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(store, "SHARD_TOKENS", 16)
+        return harvest(tiny_language_model("gpt2").to(request.param), TEXTS[6:15], layer=0)
+
+
+@given(st.slices(500) | st.integers(-500, 499) | st.lists(st.integers(-500, 499), min_size=1))
+def test_the_cache_indexes_like_an_array(many_shards, key):
+    whole = many_shards[:]
+    np.testing.assert_array_equal(many_shards[key], whole[key])
+    np.testing.assert_array_equal(many_shards[key, 1:], whole[key, 1:])
+    np.testing.assert_array_equal(many_shards.train[key], whole[: len(many_shards.train)][key])
+
+
+def test_batches_open_no_files_however_many_the_shards(many_shards, monkeypatch):
+    assert len(list(many_shards.folder.glob("*.xxh3"))) > 128
+    expected = many_shards[:]
+    monkeypatch.setattr("mmap.mmap", None)
+    order = np.random.default_rng(0).permutation(len(expected))
+    np.testing.assert_array_equal(many_shards[order], expected[order])
+
+
+def test_streams_of_several_layers_share_one_pass(monkeypatch):
+    monkeypatch.setattr(stream, "BUFFER_VALUES", 30_000)
+    monkeypatch.setattr(stream, "LEAST_BUFFER_WINDOWS", 1)
+    model = tiny_language_model("llama")
+    stored = harvest(model, site="transcoder", layer=[0, 2])
+    streams = stream.activation_streams(stored, TEXTS[:6], context=24, verbose=False)
+    seen, n_rows = tokens_seen(model), len(streams[0])
+    readers = [one.shuffled(0, 0) for one in streams]
+    batches = [[read(start, min(start + 100, n_rows)) for read in readers] for start in range(0, n_rows, 100)]
+    assert streams[0].buffer.n_fillings > 2 and n_rows < sum(seen) < 1.3 * n_rows
+    for activations, pairs in zip(stored, zip(*batches)):
+        inputs, targets = map(torch.cat, zip(*pairs))
+        torch.testing.assert_close(targets, model.model.layers[activations.site.layer].mlp(inputs))
+        np.testing.assert_allclose(inputs.sort(0).values, np.sort(activations.train[:], axis=0), atol=1e-4)
 
 
 def test_a_token_budget_is_met_exactly():
@@ -111,6 +205,9 @@ def test_a_token_budget_is_met_exactly():
     ("options", "message"),
     [
         ({"layer": 3}, "0 to 2"),
+        ({"layer": [0, 3]}, "0 to 2"),
+        ({"layer": []}, "empty list"),
+        ({"layer": "1,2"}, "whole number"),
         ({"layer": -1}, "at least 0"),
         ({"context": 129}, "at most 128"),
         ({"texts": [" \n"]}, "empty"),

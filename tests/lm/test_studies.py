@@ -93,7 +93,7 @@ def test_a_given_dictionary_is_measured_and_steered(run, tiny_model, tmp_path):
 def test_a_stream_has_each_training_row_once(tiny_model, monkeypatch):
     monkeypatch.setattr(stream, "BUFFER_VALUES", 100_000)
     stored = fb.harvest(tiny_model, TEXTS, context=32, verbose=False)
-    rows = stream.ActivationStream(stored, TEXTS, 32, None, "utf-8", False)
+    rows = stream.activation_streams([stored], TEXTS, context=32, verbose=False)[0]
     streamed = rows.shuffled(0, 0)(0, len(rows))[0]
     np.testing.assert_allclose(np.sort(streamed, axis=0), np.sort(stored.train[:], axis=0), atol=1e-3)
     assert np.array_equal(rows.shuffled(0, 0)(5000, 9000)[0], streamed[5000:9000])

@@ -8,9 +8,9 @@ import numpy as np
 import fewbits
 from fewbits.cli.options import Reading
 from fewbits.io.arrays import read_named
+from fewbits.io.documents import documents
 from fewbits.io.images import is_pictures, read_stack
 from fewbits.io.rows import checked_rows
-from fewbits.io.text import documents
 from fewbits.runtime.errors import InputError
 
 
@@ -72,7 +72,7 @@ def density_items(
     if is_of_tables(model):
         return data, []
     if is_of_text(model, data):
-        texts = ["".join(chunks) for chunks in documents(data)]
+        texts = [document.text() for document in documents(data)]
         return [line for text in texts for line in text.split("\n") if line.strip()] if lines else texts, []
     if is_pictures(data):
         return read_stack(data), []

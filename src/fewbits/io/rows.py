@@ -48,6 +48,9 @@ def as_rows(data: Any, name: str = "X", vector: bool = False) -> Rows:
 
 
 def check_finite(rows: Rows, name: str = "X", known: np.ndarray | None = None) -> None:
+    if isinstance(rows, ShardedRows):  # checked as they were written
+        return
+
     def faults(part: slice) -> tuple[int, int, int]:
         finite = np.isfinite(rows[part])
         if known is not None:
@@ -80,6 +83,8 @@ def sample_rows(rows: Rows, most: int, generator: np.random.Generator) -> np.nda
 
 
 def rows_digest(rows: Rows) -> str:
+    if isinstance(rows, ShardedRows):
+        return rows.digest
     total = hashlib.sha256(f"{rows.dtype} {rows.shape}".encode())
     for part in blocks(len(rows), block_rows(rows)):
         total.update(np.ascontiguousarray(rows[part]).data)

@@ -1,51 +1,144 @@
-"""Many memory-mapped files read as one array."""
+"""Rows in one memory-mapped file, which is written and checked a shard at a time."""
 
-from collections.abc import Sequence
-from functools import lru_cache
+import io
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import BinaryIO
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+from xxhash import xxh3_64_hexdigest
 
-OPEN_FILES = 128  # each map holds a descriptor, and some systems allow a process only 256
+HALF_PEAK = 15  # in 16 bits, a row is scaled by a power of two to a peak just under 2**15
+
+
+def _widened(records: np.ndarray) -> np.ndarray:
+    """values * scale, by moving bits: NumPy's own conversion from float16 takes five times as long."""
+    bits = records["values"].view(np.int16).astype(np.int32).view(np.uint32)
+    bits <<= 13
+    bits &= 0x8FFFE000
+    values = bits.view(np.float32)
+    values *= np.float32(2.0**112)
+    values *= records["scale"][..., None]
+    return values
+
+
+@dataclass(frozen=True)
+class RowFile:
+    """rows.npy in a folder, and a checksum beside it for each shard that is finished.
+
+    If `half`, a row is float16 values and their scale, so that it neither overflows nor loses a bit of a bfloat16.
+    """
+
+    folder: Path
+    n_rows: int
+    width: int
+    half: bool
+
+    @property
+    def path(self) -> Path:
+        return self.folder / "rows.npy"
+
+    @property
+    def record(self) -> np.dtype:
+        values = "values", "<f2" if self.half else "<f4", (self.width,)
+        return np.dtype([values, ("scale", "<f4")] if self.half else [values])
+
+    @cached_property
+    def _header(self) -> bytes:
+        facts = {"descr": self.record.descr, "fortran_order": False, "shape": (self.n_rows,)}
+        np.lib.format.write_array_header_1_0(header := io.BytesIO(), facts)
+        return header.getvalue()
+
+    def _offset(self, row: int) -> int:
+        return len(self._header) + row * self.record.itemsize
+
+    def mapped(self, first: int, last: int) -> np.ndarray:
+        if first == last:
+            return np.empty(0, self.record)
+        return np.asarray(np.memmap(self.path, self.record, "r", self._offset(first), (last - first,)))
+
+    @contextmanager
+    def writing(self) -> Iterator[BinaryIO]:
+        """The file at its full size, with whatever it held. Several processes may write their own shards at once."""
+        self.path.touch()
+        try:
+            with self.path.open("r+b") as file:
+                file.write(self._header)
+                file.truncate(self._offset(self.n_rows))
+                yield file
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, error.filename or os.fspath(self.path)) from error
+
+    def write(self, file: BinaryIO, rows: np.ndarray, values: np.ndarray, scales: np.ndarray | None) -> None:
+        """The numbers in `rows` should come in runs."""
+        records = np.empty(len(rows), self.record)
+        records["values"] = values
+        if self.half:
+            records["scale"] = scales
+        breaks = np.flatnonzero(np.diff(rows) != 1) + 1
+        for first, last in zip([0, *breaks], [*breaks, len(rows)]):
+            file.seek(self._offset(int(rows[first])))
+            file.write(records[first:last].view(np.uint8).data)
+        file.flush()
+
+    def _checksum(self, first: int, last: int) -> bytes:
+        return xxh3_64_hexdigest(self.mapped(first, last).view(np.uint8).data).encode()
+
+    def _checksum_path(self, first: int, last: int) -> Path:
+        return self.folder / f"{first}-{last}.xxh3"
+
+    def seal(self, first: int, last: int) -> None:
+        """Nothing is synced to the disk: whatever a crash loses fails its checksum."""
+        self._checksum_path(first, last).write_bytes(self._checksum(first, last))
+
+    def is_whole(self, first: int, last: int) -> bool:
+        try:
+            return self._checksum_path(first, last).read_bytes() == self._checksum(first, last)
+        except (OSError, ValueError):  # absent, or cut short
+            return False
 
 
 class ShardedRows:
-    """A read-only (rows, width) float32 array on disk. Indexing reads just the rows asked for."""
+    """Rows `first` to `last` of a file, as a read-only float32 array. Indexing reads just the rows asked for.
+
+    `digest` names the content, which is known to be finite.
+    """
 
     ndim = 2
     dtype = np.dtype(np.float32)
 
-    def __init__(self, paths: Sequence[Path], lengths: Sequence[int], width: int) -> None:
-        self.paths, self.lengths = list(paths), list(lengths)
-        self.offsets = np.cumsum([0, *lengths])
-        self.shape = int(self.offsets[-1]), width
-        self._shard = lru_cache(OPEN_FILES)(lambda number: np.asarray(np.load(self.paths[number], mmap_mode="r")))
+    def __init__(self, file: RowFile, first: int, last: int, digest: str) -> None:
+        self.file, self.digest, self._bounds = file, digest, (first, last)
+        self.shape = last - first, file.width
 
-    def __reduce__(self) -> tuple:
-        return ShardedRows, (self.paths, self.lengths, self.shape[1])
+    @cached_property
+    def _records(self) -> np.ndarray:
+        return self.file.mapped(*self._bounds)
+
+    def __reduce__(self) -> tuple[type, tuple[RowFile, int, int, str]]:
+        return ShardedRows, (self.file, *self._bounds, self.digest)
 
     def __len__(self) -> int:
         return self.shape[0]
 
     def __repr__(self) -> str:
-        return f"<{len(self):,} x {self.shape[1]} float32 in {len(self.paths)} shards>"
+        return f"<{len(self):,} x {self.shape[1]} float32, kept in {16 if self.file.half else 32} bits>"
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self[:], dtype)
 
-    def __getitem__(self, key: Any) -> np.ndarray:
+    def __getitem__(self, key: ArrayLike | slice | tuple) -> np.ndarray:
         if isinstance(key, tuple):
             return self[key[0]][..., key[1]]
-        rows = np.arange(*key.indices(len(self))) if isinstance(key, slice) else np.asarray(key)
-        if rows.dtype == bool:
-            rows = np.arange(len(self))[rows]
-        if rows.size and (rows.min() < -len(self) or rows.max() >= len(self)):
-            raise IndexError(f"there are only {len(self)} rows")
-        flat = rows.ravel() % max(len(self), 1)
-        owners = np.searchsorted(self.offsets, flat, side="right") - 1
-        found = np.empty((len(flat), self.shape[1]), self.dtype)
-        for number in np.unique(owners).tolist():
-            places = np.flatnonzero(owners == number)
-            found[places] = self._shard(number)[flat[places] - self.offsets[number]]
-        return found.reshape(*rows.shape, self.shape[1])
+        if isinstance(key, slice):
+            records = self._records[key]
+            return _widened(records) if self.file.half else records["values"].copy()
+        # As plain bytes, since NumPy gathers records a field at a time.
+        gathered = self._records.view(np.uint8).reshape(len(self), self.file.record.itemsize)[np.asarray(key)]
+        records = np.require(gathered, requirements="CW").view(self.file.record)[..., 0]
+        return _widened(records) if self.file.half else records["values"]

@@ -30,7 +30,7 @@ def cross_entropies(
     windows = np.random.default_rng(0).permutation(windows)[:wanted]
     total = int(np.sum(np.diff(corpus.starts)[windows] - 1))
     sums, count = dict.fromkeys(replacements, 0.0), 0
-    for ids, rows in corpus.batches(windows, SPLICED_BATCH, model.start_token):
+    for ids, rows in corpus.batches(windows, SPLICED_BATCH):
         real, inputs = torch.from_numpy(rows >= 0), torch.from_numpy(ids)
         scored = real & real.roll(-1, 1)  # position 0 is never real, so the last one predicts nothing
         targets = inputs.roll(-1, 1).masked_fill(~scored, -100).flatten()

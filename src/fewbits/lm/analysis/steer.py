@@ -45,14 +45,14 @@ def steer(
     temperature: float,
     random_state: object,
 ) -> Steered:
-    opening = [model.start_token, *model.tokenizer.tokenise([prompt])[0][0].tolist()]
+    opening = model.tokenizer.prompt(prompt).ids
     if model.max_context and len(opening) + length > model.max_context:
         raise InputError(f"{model.name} reads at most {model.max_context} tokens. Shorten the prompt or --length.")
     atom, generator = (
         torch.tensor(dictionary.scaled_atoms(feature)).float(),
         np.random.default_rng(seed_from(random_state)),
     )
-    tokens, unwritten = np.full((length, 3), MISSING, np.int32), model.tokenizer.unwritten()
+    tokens, unwritten = np.full((length, 3), MISSING, np.int32), model.tokenizer.forbidden_tokens
     mass: Any = 0
     cache: list = []
 
@@ -83,8 +83,8 @@ def steer(
     walk(step, choose, range(length))
     before, _, after = mass
     gained = [token for token in np.argsort(before - after)[:LIKELIER].tolist() if after[token] > 1.01 * before[token]]
-    lead = len(model.tokenizer.text(opening[1:]))
-    plain, steered = (model.tokenizer.text(opening[1:] + tokens[:, row].tolist())[lead:] for row in (PLAIN, STEERED))
+    lead = len(model.tokenizer.decode(opening[1:]))
+    plain, steered = (model.tokenizer.decode(opening[1:] + tokens[:, row].tolist())[lead:] for row in (PLAIN, STEERED))
     return Steered(
         prompt, plain, steered, dict(zip(model.tokenizer.spell(gained), (after[gained] / before[gained]).tolist()))
     )

@@ -79,7 +79,8 @@ class HuggingFaceModel(LanguageModel):
         if not tokenizer.is_fast or len(tokenizer) <= len(tokenizer.all_special_ids):
             raise InputError(f"{name} has no usable tokenizer. Save one beside it, as tokenizer.json.")
         self._n_tokens = self.network.get_input_embeddings().weight.shape[0]
-        self.tokenizer = HuggingFaceTokenizer(tokenizer, self._n_tokens)
+        stops = self.network.generation_config.eos_token_id if self.network.can_generate() else None
+        self.tokenizer = HuggingFaceTokenizer(tokenizer, self._n_tokens, stops if isinstance(stops, list) else [stops])
         self.device, self.dtype = self.network.device, self.network.dtype
         config = self.network.config.get_text_config()
         self.n_layers = config.num_hidden_layers

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from fewbits.dictionary.base import Dictionary
+from fewbits.io.documents import Texts
 from fewbits.io.outputs import Location
-from fewbits.io.text import Texts
 from fewbits.lm.models.sites import SiteName
 from fewbits.lm.runs.folder import RunFolder
 from fewbits.lm.runs.load import load
@@ -138,16 +138,16 @@ def features(
     folders = {name: RunFolder(Path(out, name), overwrite) for name in learners}
 
     from fewbits.lm.activations.store import plan_harvest  # these load PyTorch, so the options are checked first
-    from fewbits.lm.activations.stream import STORED_TOKENS, ActivationStream
+    from fewbits.lm.activations.stream import STORED_TOKENS, activation_streams
     from fewbits.lm.runs.pipeline import Study
 
     if stream and isinstance(texts, Iterator):
         raise InputError("a stream reads the text twice. Give files or a list, not an iterator.")
     stored = min(tokens or STORED_TOKENS, STORED_TOKENS) if stream else tokens
-    activations = plan_harvest(
-        model, texts, layer, site or "residual", stored, context, cache, device, encoding, tokenizer
-    )
-    train = ActivationStream(activations, texts, context, tokens, encoding, verbose) if stream else activations.train
+    reading: dict[str, Any] = {"context": context, "encoding": encoding, "verbose": verbose}
+    where: dict[str, Any] = {"layer": layer, "site": site or "residual", "cache": cache, "device": device}
+    (activations,) = plan_harvest(model, texts, tokens=stored, tokenizer=tokenizer, **where, **reading)
+    train = activation_streams([activations], texts, tokens=tokens, **reading)[0] if stream else activations.train
     study = Study(activations, train, context, None if pages is None else list(pages), verbose)
     for name, learner in learners.items():
         study.check(learner)

@@ -10,7 +10,7 @@ from fewbits.estimator import load_model
 from fewbits.io.model_files import FORMAT_VERSION, digest
 from fewbits.io.outputs import require_space, write_json
 from fewbits.io.rows import Rows, sample_rows
-from fewbits.lm.activations.store import Activations
+from fewbits.lm.activations.store import Activations, fill
 from fewbits.lm.analysis.evaluate import Evaluation
 from fewbits.lm.analysis.examples import describe_features
 from fewbits.lm.runs.folder import METRICS, MODEL, RunFolder
@@ -20,7 +20,7 @@ from fewbits.runtime.progress import console
 from fewbits.training import ranks
 from fewbits.training.streams import Stream
 
-LEAST_TOKENS, LEAST_HELD_OUT = 1000, 50
+LEAST_TOKENS = 1000
 MOST_PAGES = 2**16
 
 
@@ -46,21 +46,15 @@ class Study:
 
     def check(self, dictionary: Any) -> None:
         self._paged(dictionary)
-        (n_train, dim), n_held, fitted = (
-            self.train.shape,
-            len(self.activations.held_out),
-            hasattr(dictionary, "components_"),
-        )
+        (n_train, dim), fitted = self.train.shape, hasattr(dictionary, "components_")
         if not fitted:
             dictionary.check_options(dim)
         elif dictionary.n_features_in_ != dim:
             raise InputError(f"the dictionary takes {dictionary.n_features_in_} values, but this site has {dim}.")
-        if n_train < (least := max(LEAST_TOKENS, 0 if fitted else dictionary.n_components)) or n_held < LEAST_HELD_OUT:
-            raise InputError(
-                f"too little text: {n_train:,} tokens to train on and {n_held:,} to hold out, but "
-                f"{dictionary.n_components:,} features need {least:,} and {LEAST_HELD_OUT}. "
-                "Give more text, or ask for fewer --components."
-            )
+        least = max(LEAST_TOKENS, 0 if fitted else dictionary.n_components)
+        self.activations.corpus.check_enough(
+            least, advice="Give more text, or ask for fewer --components.", n_train=n_train
+        )
 
     def _source(self) -> dict[str, Any]:
         model, site = self.activations.model, self.activations.site
@@ -125,7 +119,7 @@ class Study:
         require_space(folder.path, size, "the model and its report", "Free some space, or choose another --out.")
         with folder.working(manifest) as unfinished:
             if unfinished:
-                activations.fill(self.verbose)
+                fill([activations], self.verbose)
                 dictionary = self._fit(dictionary, folder)
             if unfinished and ranks.is_leader():
                 write_json(folder.work / METRICS, metrics := self.evaluation.of(dictionary, self.verbose))

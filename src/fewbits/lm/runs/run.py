@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fewbits.estimator import load_model
+from fewbits.io.documents import document
 from fewbits.io.outputs import Location, read_json
 from fewbits.lm.models.load import language_model
 from fewbits.lm.models.sites import Site
@@ -103,15 +104,13 @@ class Run:
         from fewbits.lm.activations.corpus import Corpus
         from fewbits.lm.activations.store import run_windows
 
-        if not isinstance(text, str):
-            raise InputError(f"text must be a string, not {type(text).__name__}.")
-        if not text:
+        corpus = Corpus.of_documents(self.model.tokenizer, [document(text)], self.settings["context"])
+        if not len(corpus.ids):
             return []
-        corpus = Corpus.tokenise(self.model, [text], self.settings["context"])
         pieces, bounds = corpus.whole_characters(0, len(corpus.ids))
         found: list[dict[int, float]] = [{} for _ in pieces]
-        for tokens, values in run_windows(self.model, self._site(), corpus, np.arange(len(corpus.starts) - 1)):
-            codes = self.dictionary.transform(values).tocoo()
+        for tokens, values in run_windows(self.model, [self._site()], corpus):
+            codes = self.dictionary.transform(values[self._site()]).tocoo()
             owners = bounds.searchsorted(tokens[codes.row], "right") - 1
             for piece, feature, value in zip(owners.tolist(), codes.col.tolist(), codes.data.tolist()):
                 found[piece][feature] = max(value, found[piece].get(feature, 0))

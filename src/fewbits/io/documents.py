@@ -1,0 +1,253 @@
+"""Documents from text files, JSON Lines, tables, folders, strings and chats. Each knows where it came from."""
+
+import json
+import os
+import sys
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain, count, islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from fewbits.io.chats import LISTS, Chat, holds_messages, is_messages, read_chat
+from fewbits.io.columns import PROBED_ROWS, USUAL_NAMES, named_column, only_text_column, plain_name, text_columns
+from fewbits.io.folders import files_in
+from fewbits.io.text import decoded, lines
+from fewbits.runtime.errors import InputError
+from fewbits.runtime.progress import console
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+PromptLike = str | Mapping[str, object] | Sequence[Mapping[str, object]]  # a text, {"messages": [...]}, or messages
+Texts = PromptLike | os.PathLike[str] | Iterable[PromptLike | os.PathLike[str]]  # a DataFrame or Dataset too
+JSON_LINES = (".jsonl", ".ndjson")
+TABLES = (".csv", ".tsv", ".parquet", ".pq")
+FOLDER_SUFFIXES = (".txt", ".md", *JSON_LINES, *TABLES)
+WITH_COLUMNS = (".json", *JSON_LINES, *TABLES)
+
+
+@dataclass(frozen=True)
+class Source:
+    """A place in the user's text. Lines and rows count from 1 in a file, and from 0 in memory, with no file."""
+
+    file: str
+    number: int
+    unit: Literal["line", "row", "text"] = "line"
+
+    def __str__(self) -> str:
+        if not self.file:
+            return f"{self.unit} {self.number}"
+        return f"{self.file}:{self.number}" if self.unit == "line" else f"{self.file}:{self.unit} {self.number}"
+
+    def describe(self) -> str:
+        """As the subject of an error message."""
+        return f"{self.file}, {self.unit} {self.number}," if self.file else str(self)
+
+
+@dataclass(frozen=True)
+class Document:
+    """A chat, or a text in chunks, which a file yields only once. `group` is its cell in the column `by`."""
+
+    content: Iterable[str] | Chat
+    source: Source
+    is_file: bool = False  # so its lines are counted
+    group: object = None
+
+    def text(self) -> str:
+        if isinstance(self.content, Chat):
+            raise InputError(f"{self.source.describe()} is a chat, but only plain text can be used here.")
+        return "".join(self.content)
+
+
+def _is_dataframe(value: object) -> bool:
+    return "pandas" in sys.modules and isinstance(value, sys.modules["pandas"].DataFrame)  # importing it is slow
+
+
+def _is_missing(cell: object) -> bool:
+    if isinstance(cell, LISTS):
+        return not len(cell)
+    import pandas as pd
+
+    return pd.isna(cell) is True
+
+
+def _field(record: Mapping[str, object], name: Hashable) -> Hashable | None:
+    return name if name in record else next((key for key in record if plain_name(key) == plain_name(name)), None)
+
+
+def read_prompt(item: object, place: str = "the prompt") -> str | Chat:
+    if isinstance(item, str):
+        return item
+    if isinstance(item, Mapping) and "messages" in item:
+        return read_chat(item["messages"], place, item.get("tools"))
+    if isinstance(item, LISTS):
+        return read_chat(item, place)
+    raise InputError(f'{place} must be a string or {{"messages": [...]}}, not {type(item).__name__}.')
+
+
+def document(item: object, source: Source | None = None) -> Document:
+    """One string or chat. A string is never taken for the name of a file."""
+    content = read_prompt(item, source.describe() if source else "the text")
+    return Document([content] if isinstance(content, str) else content, source or Source("", 0, "text"))
+
+
+@dataclass(frozen=True)
+class _Reader:
+    encoding: str
+    column: Hashable | None
+    by: Hashable | None
+
+    def cell(self, cell: object, source: Source, group: object, tools: object = None) -> Iterator[Document]:
+        """A document, or none if the cell is empty."""
+        if holds_messages(cell):
+            yield Document(read_chat(cell, source.describe(), tools), source, group=group)
+        elif isinstance(cell, str):
+            yield Document([cell], source, group=group)
+        elif not _is_missing(cell):
+            raise InputError(
+                f"{source.describe()} has a value of type {type(cell).__name__}, which is neither text nor a list of "
+                'messages with a "role" and "content". Choose another --column.'
+            )
+
+    def table(self, blocks: Iterable["pd.DataFrame"], file: str, unit: Literal["line", "row"]) -> Iterator[Document]:
+        """Each block's index is its lines or rows."""
+        place, column = file or "the table", self.column
+        for block in blocks:
+            names = list(block.columns)
+            if column is None:
+                column = only_text_column(self.sample(block, place), place)
+            cells = block[named_column(names, column, place)].tolist()
+            groups = [None] * len(block) if self.by is None else block[named_column(names, self.by, place)].tolist()
+            tools = block["tools"].tolist() if names.count("tools") == 1 else [None] * len(block)
+            for number, cell, group, row_tools in zip(block.index.tolist(), cells, groups, tools):
+                yield from self.cell(cell, Source(file, number, unit), group, row_tools)
+
+    def sample(self, block: "pd.DataFrame", place: str) -> dict[Hashable, list[object]]:
+        by = None if self.by is None else named_column(list(block.columns), self.by, place)
+        return {name: cells.tolist() for name, cells in block.head(PROBED_ROWS).items() if name != by}
+
+    def fields(self, head: list[object], place: str) -> Sequence[Hashable]:
+        """Where these records keep their text: in the first of these fields that each has."""
+        records = [record for record in head if isinstance(record, Mapping)]
+        names = list(dict.fromkeys(chain.from_iterable(records)))
+        if self.by is not None:
+            names.remove(named_column(names, self.by, place))
+        if self.column is not None and records:
+            return [named_column(names, self.column, place)]
+        if not isinstance(head[0], Mapping) or any(plain_name(name) in USUAL_NAMES for name in names):
+            return USUAL_NAMES
+        return [only_text_column({name: [record.get(name) for record in records] for name in names}, place)]
+
+    def records(self, records: Iterator[tuple[object, Source]], place: str) -> Iterator[Document]:
+        """Strings, chats, paths, and mappings that hold a text or chat."""
+        head = list(islice(records, PROBED_ROWS))
+        fields = self.fields([record for record, _ in head], place) if head else []
+        for record, source in chain(head, records):
+            if isinstance(record, os.PathLike):
+                yield from self.files([Path(record)])
+            elif isinstance(record, Mapping):
+                key = next((key for name in fields if (key := _field(record, name)) is not None), None)
+                if key is None:
+                    raise InputError(f'{source.describe()} has no "{fields[0]}". Give every record that field.')
+                group = None if self.by is None else record.get(_field(record, self.by))
+                yield from self.cell(record[key], source, group, record.get("tools"))
+            elif record is not None:
+                yield document(record, source)
+
+    def json_lines(self, path: Path, file: str) -> Iterator[tuple[object, Source]]:
+        for number, line in enumerate(lines(path, self.encoding), 1):
+            try:
+                if line.strip():
+                    yield json.loads(line), Source(file, number)
+            except (ValueError, RecursionError) as error:
+                raise InputError(f"{path}, line {number}, is not JSON. Put one whole object on each line.") from error
+
+    def json(self, path: Path, file: str) -> Iterator[tuple[object, Source]]:
+        text = "".join(decoded(path, self.encoding))
+        try:
+            whole = json.loads(text)
+        except (ValueError, RecursionError):
+            return self.json_lines(path, file)  # as the datasets library writes its .json files
+        records = whole if isinstance(whole, list) and not is_messages(whole) else [whole]
+        return ((record, Source(file, number, "row")) for number, record in enumerate(records, 1))
+
+    def table_file(self, path: Path, file: str, optional: bool) -> Iterator[Document]:
+        from fewbits.io.tables import TableFile
+
+        blocks = iter(TableFile(path, self.encoding))
+        first = next(blocks)
+        if optional and not text_columns(self.sample(first, file)):
+            console.print(f"{path} has no column of sentences, so it is left out.")
+            return
+        yield from self.table(chain([first], blocks), file, "line" if path.suffix.lower() in TABLES[:2] else "row")
+
+    def files(self, paths: list[Path]) -> Iterator[Document]:
+        wants_columns = self.column is not None or self.by is not None
+        suffixes = (*JSON_LINES, *TABLES) if wants_columns else FOLDER_SUFFIXES
+        listed = [(file, path.is_dir()) for path in paths for file in files_in(path, suffixes)]
+        if wants_columns and not any(file.suffix.lower() in WITH_COLUMNS for file, _ in listed):
+            raise InputError(f"{listed[0][0]} is plain text, with no columns. If it is a table, name it .csv or .tsv.")
+        names = short_names([file for file, _ in listed])
+        only_tables = all(file.suffix.lower() in TABLES for file, _ in listed)
+        for (path, in_folder), name in zip(listed, names):
+            suffix = path.suffix.lower()
+            if suffix in TABLES:  # a folder of texts may have a table of facts about them
+                yield from self.table_file(path, name, optional=in_folder and not only_tables and not wants_columns)
+            elif suffix in WITH_COLUMNS:
+                yield from self.records((self.json if suffix == ".json" else self.json_lines)(path, name), name)
+            else:
+                yield Document(decoded(path, self.encoding), Source(name, 1), is_file=True)
+
+
+def short_names(paths: Sequence[Path]) -> list[str]:
+    """Each file's name, with only as many of its folders as tell it from the others: reports are sent to people."""
+    parts = [Path(os.path.abspath(path)).parts[1:] for path in paths]  # noqa: PTH100  (links keep their names)
+    uses = Counter(tail[-depth:] for tail in set(parts) for depth in range(1, len(tail) + 1))
+    tails = [next((whole[-n:] for n in range(1, len(whole)) if uses[whole[-n:]] == 1), whole) for whole in parts]
+    return ["/".join(tail).encode(errors="replace").decode() for tail in tails]
+
+
+def _is_path(item: object) -> bool:
+    if not isinstance(item, str):
+        return isinstance(item, os.PathLike)
+    named_like_a_file = item.lower().endswith((*FOLDER_SUFFIXES, ".json")) and len(item.split()) == 1
+    return named_like_a_file or (bool(item.strip("./")) and os.path.exists(item))  # noqa: PTH110  (Path would raise)
+
+
+def paths_in(texts: Texts) -> list[Path]:
+    """The files and folders that `texts` names. It reads no iterator.
+
+    Strings are paths only if all of them are, as from `glob`: one line of a corpus must not get a local file read.
+    """
+    items = [texts] if isinstance(texts, str | os.PathLike) else texts if isinstance(texts, list | tuple) else []
+    all_paths = all(map(_is_path, items))
+    return [Path(item) for item in items if isinstance(item, os.PathLike) or (all_paths and isinstance(item, str))]
+
+
+def documents(
+    texts: Texts, encoding: str = "utf-8", column: Hashable | None = None, by: Hashable | None = None
+) -> Iterator[Document]:
+    """Each file of plain text, each row or record that is not empty, and each string or chat."""
+    reader = _Reader(encoding, column, by)
+    if _is_dataframe(texts):
+        return reader.table([texts.reset_index(drop=True)], "", "row")  # type: ignore[union-attr]
+    if isinstance(texts, Mapping) and not any(isinstance(v, str) or is_messages(v) for v in texts.values()):
+        raise InputError(
+            f"texts is a mapping of {', '.join(map(repr, islice(texts, 5)))}, but holds no text or chat. "
+            'Give one split of a dataset, a DataFrame, or {"messages": [...]}.'
+        )
+    one_chat = isinstance(texts, list | tuple) and column is None and is_messages(texts)
+    if one_chat or isinstance(texts, str | os.PathLike | Mapping):
+        texts = [texts]  # type: ignore[assignment]
+    if isinstance(texts, bytes) or not isinstance(texts, Iterable):
+        raise InputError(f"texts must be strings, chats, paths or a table, not {type(texts).__name__}.")
+    if isinstance(texts, Iterator):
+        head = list(islice(texts, 1))
+        texts = [*head, *texts] if head and isinstance(head[0], os.PathLike) else chain(head, texts)
+    if isinstance(texts, list | tuple) and texts and len(paths := paths_in(texts)) == len(texts):
+        return reader.files(paths)
+    items = (None if not isinstance(item, str | Mapping) and _is_missing(item) else item for item in texts)
+    sources = (Source("", number, "text") for number in count())
+    return reader.records(zip(items, sources), "the text")
