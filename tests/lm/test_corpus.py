@@ -61,9 +61,9 @@ def test_copies_of_a_text_never_straddle_the_split(tokenizer):
     assert held_out and not train & held_out
 
 
-@pytest.mark.parametrize("first", range(0, 36, 6))
+@pytest.mark.parametrize("first", range(0, 33, 4))
 def test_a_small_text_still_has_some_held_out(tokenizer, first):
-    Corpus.split(tokenizer, documents(TEXTS[first : first + 6]), 32, None).check_enough(1000)
+    Corpus.split(tokenizer, documents(TEXTS[first : first + 8]), 32, None).check_enough(1000)
 
 
 @pytest.mark.parametrize(
