@@ -2,11 +2,16 @@
 
 import io
 from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import jinja2
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
+from fewbits.io.outputs import Location, begins_with, claim, write_text
+
+PAGE_SUFFIXES = ".html", ".htm"
 ACCENT, GREY = "#d9622b", "#8a847b"
 _STYLE: Any = {
     "svg.fonttype": "none",
@@ -24,6 +29,20 @@ def render(template: str, **values: Any) -> str:
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment.get_template(template).render(**values)
+
+
+def save_page(out: Location, page: str, command: str, overwrite: bool) -> Path:
+    """Without `overwrite`, only a page whose generator is "fewbits `command`" is replaced."""
+    mark = f'<meta name="generator" content="fewbits {command}">'.encode()
+    with claim(out, overwrite=overwrite or partial(begins_with, mark=mark), suffixes=PAGE_SUFFIXES) as path:
+        write_text(path, page)
+    return path
+
+
+def framed(page: str, height: int = 620) -> str:
+    """A whole page, for a notebook's cell. The frame keeps its styles and scripts apart from the notebook's."""
+    style = f"width: 100%; height: {height}px; border: 0; resize: vertical"
+    return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{escape(page)}"></iframe>'
 
 
 def plot(draw: Callable[[Any], object], x_label: str, y_label: str, height: float = 2.7) -> Markup:

@@ -31,6 +31,10 @@ EMBEDDING = Site(0, "embedding")  # the stream before block 0
 FINAL = Site(0, "final")  # the normed stream that the head reads
 
 
+def describe_place(layers: list[int], site: DictionarySite) -> str:
+    return f"{DESCRIPTIONS[site]} block{'s' * (len(layers) > 1)} {', '.join(map(str, layers))}"
+
+
 def dictionary_sites(layer: int, site: DictionarySite) -> tuple[Site, Site]:
     """Where a dictionary reads its inputs, and where it writes. They are one place but for a transcoder."""
     if site == "transcoder":

@@ -1,0 +1,58 @@
+"""A dictionary at its place in a language model, and passes of the model with that place changed."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from fewbits.dictionary.base import Dictionary
+from fewbits.lm.models.protocol import Edit, LanguageModel
+from fewbits.lm.models.sites import FINAL, DictionarySite, Site, dictionary_sites
+
+
+@dataclass
+class PlacedDictionary:
+    """It codes the activations at `reads`, and its features add to those at `writes`."""
+
+    model: LanguageModel
+    dictionary: Dictionary
+    layer: int
+    site: DictionarySite
+
+    def __post_init__(self) -> None:
+        self.reads, self.writes = dictionary_sites(self.layer, self.site)
+
+    def atoms(self, features: object) -> Tensor:
+        """What an activation of 1 adds, for each of these features, on the model's device."""
+        return torch.tensor(self.dictionary.scaled_atoms(features), dtype=torch.float32, device=self.model.device)
+
+    def edits(self, change: Callable[[Tensor, Tensor], Tensor]) -> dict[Site, Edit]:
+        """Replaces what is written by change(what is read, what is written)."""
+        if self.reads == self.writes:
+            return {self.writes: lambda values: change(values, values)}
+        inputs: list[Tensor] = []
+
+        def remember(values: Tensor) -> Tensor:
+            inputs.append(values)
+            return values
+
+        return {self.reads: remember, self.writes: lambda values: change(inputs.pop(), values)}
+
+    @cached_property
+    def first_layer(self) -> int:
+        """The first block that a change here makes necessary to run again."""
+        layer = self.layer + (self.site == "residual")
+        return layer if self.model.can_skip(layer) else 0
+
+    @property
+    def entry(self) -> Site:
+        """The stream that `rerun` starts from."""
+        return self.model.stream_before(self.first_layer)
+
+    def rerun(self, ids: Tensor, stream: Tensor, edits: Mapping[Site, Edit]) -> Tensor:
+        """The final site under these edits, given the unchanged values at `entry`."""
+        at_entry = edits.get(self.entry, lambda values: values)
+        edits = {**edits, self.entry: lambda _: at_entry(stream)}
+        return self.model.run(ids, [FINAL], edits, first_layer=self.first_layer).activations[FINAL]
