@@ -84,11 +84,12 @@ def test_every_token_knows_its_file_and_line(tokenizer, tmp_path):
     expected = {number: f"a.txt:{number}" for number in range(1, 400) if number % 4}
     expected |= {1000 + row: f"b.csv:{2 + 2 * row}" for row in range(50)}
     corpus, sources = Corpus.split(tokenizer, documents(tmp_path), 32, None), {}
-    for token in np.flatnonzero(corpus.ids == tiny_tokenizer().convert_tokens_to_ids("#")):
+    tokens = np.flatnonzero(corpus.ids == tiny_tokenizer().convert_tokens_to_ids("#"))
+    for token, source, first, last in zip(tokens, corpus.sources(tokens), *corpus.passages(tokens, 16, 16)):
         number = int(corpus.text[corpus.ends[token] :].split()[0].rstrip("."))
-        sources[number] = str(corpus.source(token))
+        sources[number] = str(source)
         assert corpus.document_of(token) == max(0, number - 999)
-        passage = "".join(corpus.whole_characters(*corpus.passage(token, 16, 16))[0])
+        passage = "".join(corpus.whole_characters(first, last)[0])
         assert passage in ("\n".join(lines) if number < 1000 else rows[number - 1000])
     assert sources == expected
 
@@ -98,7 +99,7 @@ def test_an_unsplit_corpus_is_the_texts_in_order(tokenizer):
     corpus = Corpus.of(tokenizer, texts, 16)
     assert corpus.text == "".join(texts) and corpus.n_train == len(corpus.ids)
     assert np.unique(corpus.document_of(np.arange(len(corpus.ids)))).tolist() == [0, 2, 3]
-    assert str(corpus.source(len(corpus.ids) - 1)) == "text 3"
+    assert str(corpus.sources([len(corpus.ids) - 1])[0]) == "text 3"
     assert not len(Corpus.of(tokenizer, [""], 16).ids)
 
 

@@ -1,12 +1,15 @@
 """Text as tokens, in windows. Each token knows its characters, its document, and its place in the user's files."""
 
+import re
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from itertools import islice, pairwise
 from math import ceil
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fewbits.io.documents import Document, Source, Texts, documents
 from fewbits.lm.activations.split import HELD_OUT_SHARE, Stretch, held_out_share, one_side, shuffled, stretches_of
@@ -15,7 +18,7 @@ from fewbits.runtime.errors import InputError
 
 ENCODED_TOGETHER = 128  # stretches
 LEAST_HELD_OUT = 50  # tokens
-PHRASE, PROBED_TOKENS = 8, 2**20  # a text repeats itself if the same eight tokens come again
+PHRASE, PROBED_TOKENS = 8, 2**16  # a text repeats itself if the same eight tokens come again
 
 
 class Encoded(NamedTuple):
@@ -130,9 +133,9 @@ class Corpus(Windows):
     n_chats_cut: int  # into several windows
 
     def __post_init__(self) -> None:
-        characters = np.array([excerpt.start for excerpt in self.excerpts], np.int64)
+        self._excerpt_characters = np.array([excerpt.start for excerpt in self.excerpts], np.int64)
         # A token that reaches across a gap in the text goes with the excerpt where it ends.
-        self._excerpt_starts = np.append(self.ends.searchsorted(characters, "right"), len(self.ids))
+        self._excerpt_starts = np.append(self.ends.searchsorted(self._excerpt_characters, "right"), len(self.ids))
         self._documents = np.array([excerpt.document for excerpt in self.excerpts], np.int64)
 
     @classmethod
@@ -223,20 +226,31 @@ class Corpus(Windows):
         """Documents are numbered from 0, as they were read."""
         return self._documents[self._excerpt_of(tokens)]
 
-    def source(self, token: int) -> Source:
-        excerpt = self.excerpts[self._excerpt_of(token)]
-        if not excerpt.is_file:
-            return excerpt.source
-        # Counted up to the token's last character, since one token may hold a line end and the word after it.
-        lines = self.text.count("\n", excerpt.start, max(0, int(self.ends[token]) - 1))
-        return replace(excerpt.source, number=excerpt.source.number + lines)
+    @cached_property
+    def _line_ends(self) -> np.ndarray:
+        return np.fromiter((match.start() for match in re.finditer("\n", self.text)), np.int64)
 
-    def passage(self, token: int, before: int, after: int) -> tuple[int, int]:
-        """The first token, and the one after the last, of what the model saw round this one, with no gap in it."""
-        window, excerpt = self.starts.searchsorted(token, "right") - 1, self._excerpt_of(token)
-        first = max(token - before, self.starts[window], self._excerpt_starts[excerpt])
-        last = min(token + after + 1, self.starts[window + 1], self._excerpt_starts[excerpt + 1])
-        return min(token, int(first)), int(last)
+    def sources(self, tokens: ArrayLike) -> list[Source]:
+        tokens = np.asarray(tokens, np.int64)
+        numbers = self._excerpt_of(tokens)
+        # Counted up to each token's last character, since one token may hold a line end and the word after it.
+        lines = self._line_ends.searchsorted(self.ends[tokens] - 1)
+        lines -= self._line_ends.searchsorted(self._excerpt_characters[numbers])
+
+        @cache
+        def source(number: int, line: int) -> Source:
+            excerpt = self.excerpts[number]
+            return Source(excerpt.source.file, excerpt.source.number + line) if excerpt.is_file else excerpt.source
+
+        return list(map(source, numbers.tolist(), lines.clip(0).tolist()))
+
+    def passages(self, tokens: ArrayLike, before: int, after: int) -> tuple[np.ndarray, np.ndarray]:
+        """For each token, the first and the one after the last of what the model saw round it, with no gap in that."""
+        tokens = np.asarray(tokens, np.int64)
+        windows, excerpts = self.starts.searchsorted(tokens, "right") - 1, self._excerpt_of(tokens)
+        firsts = np.max([tokens - before, self.starts[windows], self._excerpt_starts[excerpts]], axis=0)
+        lasts = np.min([tokens + after + 1, self.starts[windows + 1], self._excerpt_starts[excerpts + 1]], axis=0)
+        return np.minimum(tokens, firsts), lasts
 
     def whole_characters(self, first: int, last: int) -> tuple[list[str], np.ndarray]:
         """Tokens first to last as pieces of text that split no character, and the pieces' bounds in tokens."""

@@ -28,7 +28,7 @@ from fewbits.training import ranks
 
 CACHE_VERSION = 2
 SHARD_TOKENS = 2**15
-CPU_BATCH_TOKENS = 1024  # larger batches fall out of the cache
+CPU_BATCH_TOKENS = 1536  # larger batches fall out of the cache
 DEVICE_BATCH_VALUES = 2**26  # of all the sites that are read
 DEVICE_BATCH_TOKENS = 2**14
 MOST_FLOAT32_VALUES = 2**26  # 256 MiB; a larger harvest is kept in 16 bits
