@@ -51,29 +51,39 @@ def atoms_found(snr, seed, escape):
     return np.sum(1 - np.abs(atoms @ found.T).max(axis=1) < 0.01)
 
 
-if __name__ == "__main__":
-    data = data_folder(__doc__)
-    X, held_out = unit_patches(data, 100_000), unit_patches(data, 20_000, held_out=True)
+def compare_l1(X, held_out):
     header("L1 learning", "seconds", "held-out objective")
     runs = {"spams.trainDL": (train_dl, X), "fewbits, default": (lasso_dictionary, X, None)}
-    found = {}
-    for name, run in (runs | {f"fewbits, max_iter={n}": (lasso_dictionary, X, n) for n in (1, 2)}).items():
+    runs |= {f"fewbits, max_iter={n}": (lasso_dictionary, X, n) for n in (1, 2)}
+    results = {}
+    for name, run in runs.items():
         seconds, atoms = alone(*run)
-        found[name] = seconds, objective(held_out, atoms)
-        row(name, f"{seconds:.2f}", f"{found[name][1]:.5f}")
-    peer_seconds, target = found.pop("spams.trainDL")
-    quickest = min((seconds for seconds, reached in found.values() if reached <= target), default=np.inf)
-    ratio("L1 dictionary learning, to equal objective", "SPAMS", peer_seconds / quickest)
-    print()
+        results[name] = seconds, objective(held_out, atoms)
+        row(name, f"{seconds:.2f}", f"{results[name][1]:.5f}")
+    (peer_seconds, target), (seconds, reached) = results["spams.trainDL"], results["fewbits, default"]
+    if reached <= target:
+        times = ratio("L1 dictionary learning, to a lower objective", "SPAMS", peer_seconds / seconds)
+        print(f"\nThe default is {times} times as fast.")
+
+
+def compare_ksvd(X):
     header("K-SVD", "seconds an iteration", "mean squared error")
-    X = X[:20_000].astype(np.float64)  # dictlearn's type
     runs = {f"dictlearn, {name}": (dictlearn_ksvd, X, name) for name in ("aksvd", "ksvd")}
     runs |= {"fewbits": (ksvd, X, True), "fewbits, escape=False": (ksvd, X, False)}
+    seconds = {}
     for name, run in (runs | {"fewbits, float32": (ksvd, X.astype(np.float32), True)}).items():
-        found[name], atoms = alone(*run)
-        row(name, f"{found[name]:.3f}", f"{np.sum((X - fb.sparse_code(X, atoms, k=K) @ atoms) ** 2) / len(X):.4f}")
+        seconds[name], atoms = alone(*run)
+        row(name, f"{seconds[name]:.3f}", f"{np.sum((X - fb.sparse_code(X, atoms, k=K) @ atoms) ** 2) / len(X):.4f}")
     for name in "aksvd", "ksvd":
-        ratio("A K-SVD iteration", f"dictlearn's {name}", found[f"dictlearn, {name}"] / found["fewbits"])
+        ratio("A K-SVD iteration", f"dictlearn's {name}", seconds[f"dictlearn, {name}"] / seconds["fewbits"])
+
+
+if __name__ == "__main__":
+    data = data_folder(__doc__)
+    X = unit_patches(data, 100_000)
+    compare_l1(X, unit_patches(data, 20_000, held_out=True))
+    print()
+    compare_ksvd(X[:20_000].astype(np.float64))  # dictlearn's type
     print()
     header("atoms found of 50, mean of 20 trials", "10 dB", "20 dB", "30 dB", "no noise")
     row("fewbits", *(np.mean([atoms_found(snr, seed, True) for seed in range(20)]) for snr in (10, 20, 30, np.inf)))
