@@ -6,7 +6,7 @@ import numpy as np
 
 import fewbits
 from fewbits.cli.inputs import density_items, load_model
-from fewbits.cli.options import Key, Overwrite
+from fewbits.cli.options import CsvReading, Key, Overwrite
 from fewbits.io.outputs import claim, replacing
 from fewbits.runtime.errors import check_amount
 
@@ -21,6 +21,7 @@ def defend(
     level: float = 0.05,
     clean: Path | None = None,
     key: Key = None,
+    reading: CsvReading | None = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Flag unusual images, and purify them all. This is no guarantee against an attacker who knows of it.
@@ -43,9 +44,9 @@ def defend(
     check_amount("level", level)
     with claim(out, [model, data, clean], overwrite=overwrite, suffixes=[".npz"]) as out:
         density = load_model(model, "fill")
-        defence, (images, _) = fewbits.PixelDefend(density), density_items(data, key, density)
+        defence, (images, _) = fewbits.PixelDefend(density), density_items(data, key, density, reading=reading)
         if clean:
-            defence.fit(density_items(clean, key, density)[0])
+            defence.fit(density_items(clean, key, density, reading=reading)[0])
         purified, p_values = defence.purify(images, epsilon), defence.p_values(images)
         with replacing(out) as temporary, temporary.open("wb") as file:
             np.savez(file, purified=purified, p_value=p_values, flagged=p_values <= level)

@@ -100,7 +100,7 @@ def score(
             return _tables().score(density, data, out, surprise, explain)
     ragged = surprise and is_of_text(density)
     with claim(out, [model, data], overwrite=overwrite, suffixes=[".jsonl"] if ragged else ARRAY_SUFFIXES) as out:
-        items, _ = density_items(data, key, density, lines=lines)
+        items, _ = density_items(data, key, density, lines=lines, reading=reading)
         if surprise:
             _write(out, density, found := density.surprise(items))
             nats = sum(own.sum(dtype=float) for own in found)
@@ -162,7 +162,7 @@ def complete(
         choices = _for_sequences(density, length=length, top_k=top_k, top_p=top_p)
         if is_of_tables(density):
             return _tables().fill(density, data, out, None, random_state, temperature)
-        items, _ = density_items(data, key, density, holes=True, lines=lines)
+        items, _ = density_items(data, key, density, holes=True, lines=lines, reading=reading)
         _write(out, density, density.complete(items, random_state, temperature, **choices))
 
 
@@ -183,4 +183,8 @@ def impute(
     with claim(out, [model, data], overwrite=overwrite, suffixes=_suffixes(density)) as out:
         if is_of_tables(density):
             return _tables().fill(density, data, out, draws, random_state)
-        _write(out, density, density.impute(density_items(data, key, density, holes=True)[0], draws, random_state))
+        _write(
+            out,
+            density,
+            density.impute(density_items(data, key, density, holes=True, reading=reading)[0], draws, random_state),
+        )

@@ -3,12 +3,21 @@
 from pathlib import Path
 
 from fewbits.cli.inputs import dictionary_rows, load_model
-from fewbits.cli.options import Key, Overwrite
+from fewbits.cli.options import CsvReading, Key, Overwrite
 from fewbits.io.arrays import CODE_SUFFIXES, write_codes
 from fewbits.io.outputs import claim
 
 
-def encode(model: Path, data: Path, /, *, out: Path, key: Key = None, overwrite: Overwrite = False) -> None:
+def encode(
+    model: Path,
+    data: Path,
+    /,
+    *,
+    out: Path,
+    key: Key = None,
+    reading: CsvReading | None = None,
+    overwrite: Overwrite = False,
+) -> None:
     """Write the sparse codes of some rows.
 
     Parameters
@@ -16,11 +25,11 @@ def encode(model: Path, data: Path, /, *, out: Path, key: Key = None, overwrite:
     model
         A model file, or a run's folder.
     data
-        A .npy, .npz or CSV file with a sample in each row; or images, which are coded a patch at a time.
+        A .npy, .npz, CSV, Excel or Parquet file with a sample in each row; or images, coded a patch at a time.
     out
         .npz for scipy.sparse.load_npz, .npy for a dense array, or .csv for lines of row,atom,value.
     """
     with claim(out, [model, data], overwrite=overwrite, suffixes=CODE_SUFFIXES) as out:
         dictionary = load_model(model, "transform")
-        rows, _ = dictionary_rows(data, key, dictionary)
+        rows, _ = dictionary_rows(data, key, dictionary, reading=reading)
         write_codes(out, dictionary.transform(rows))

@@ -9,8 +9,8 @@ from typing import Any
 
 import fewbits
 from fewbits.cli import KINDS
-from fewbits.cli.inputs import density_items, dictionary_rows
-from fewbits.cli.options import Command, Key, Lines, Overwrite, Quiet, options_of, pairs
+from fewbits.cli.inputs import apply_reading, density_items, dictionary_rows
+from fewbits.cli.options import Command, CsvReading, Key, Lines, Overwrite, Quiet, options_of, pairs
 from fewbits.io.outputs import check_place, claim, refuse_inputs
 from fewbits.runtime.errors import check_count
 from fewbits.training import ranks
@@ -52,6 +52,7 @@ def _dictionary_command(model_class: Any) -> Command:
         size: int = 8,
         patches: int = 100_000,
         whiten: bool = False,
+        reading: CsvReading | None = None,
         overwrite: Overwrite = False,
         quiet: Quiet = False,
         **options: Any,
@@ -61,7 +62,7 @@ def _dictionary_command(model_class: Any) -> Command:
         Parameters
         ----------
         data
-            A .npy, .npz or CSV file with a sample in each row; or an image, or a folder of them.
+            A .npy, .npz, CSV, Excel or Parquet file with a sample in each row; or an image, or a folder of them.
         out
             The model file to write, such as model.safetensors.
         size
@@ -75,7 +76,7 @@ def _dictionary_command(model_class: Any) -> Command:
         check_count("patches", patches)
         patching, model = {"size": size, "whiten": whiten}, model_class(**options, verbose=not quiet)
         with _claimed(model, out, overwrite, data) as out:
-            _fit(model, *dictionary_rows(data, key, None, patches, patching), data, out)
+            _fit(model, *dictionary_rows(data, key, None, patches, patching, reading), data, out)
 
     return fit
 
@@ -88,6 +89,7 @@ def _transcoder_command(model_class: type) -> Command:
         /,
         *,
         out: Path,
+        reading: CsvReading | None = None,
         overwrite: Overwrite = False,
         quiet: Quiet = False,
         **options: object,
@@ -105,7 +107,8 @@ def _transcoder_command(model_class: type) -> Command:
         """
         model = model_class(**options, verbose=not quiet)
         with _claimed(model, out, overwrite, inputs, targets) as out:
-            _fit(model, *dictionary_rows(inputs, None), inputs, out, y=dictionary_rows(targets, None)[0])
+            target_rows, _ = dictionary_rows(targets, None, reading=reading)
+            _fit(model, *dictionary_rows(inputs, None, reading=reading), inputs, out, y=target_rows)
 
     return fit
 
@@ -124,7 +127,7 @@ def _spelled(text: Any) -> Any:
 def _density_command(model_class: Any) -> Command:
     spelled = dict.fromkeys(("order", "n_values", "parents", "hidden", "kinds"), str | None)
 
-    @options_of(model_class, **spelled)  # type: ignore[arg-type]
+    @options_of(model_class, skip=vars(CsvReading()), **spelled)  # type: ignore[arg-type]
     def fit(
         data: Path,
         /,
@@ -134,6 +137,7 @@ def _density_command(model_class: Any) -> Command:
         valid: Path | None = None,
         valid_key: Key = None,
         lines: Lines = False,
+        reading: CsvReading | None = None,
         overwrite: Overwrite = False,
         quiet: Quiet = False,
         **options: Any,
@@ -144,7 +148,7 @@ def _density_command(model_class: Any) -> Command:
         ----------
         data
             A .npy, .npz or CSV file of whole numbers with an item in each row, or a folder of images; for rnn and
-            transformer also a text file, a .jsonl file or a folder of them; for table, a CSV, TSV or Parquet file.
+            transformer also a text file, a .jsonl file or a folder of them; for table, a CSV, Excel or Parquet file.
         out
             The model file to write, such as model.safetensors.
         valid
@@ -153,11 +157,12 @@ def _density_command(model_class: Any) -> Command:
         model = model_class(**{k: _spelled(v) if k in spelled else v for k, v in options.items()})
         if hasattr(model, "verbose"):
             model.verbose = not quiet
+        apply_reading(model, reading)
         with _claimed(model, out, overwrite, data, valid) as out:
-            items, names = density_items(data, key, model, lines=lines)
+            items, names = density_items(data, key, model, lines=lines, reading=reading)
             model.trained_on_, more = {"names": names}, {}  # the validation file must have the same names
             if valid or valid_key:
-                more["X_valid"] = density_items(valid or data, valid_key, model, lines=lines)[0]
+                more["X_valid"] = density_items(valid or data, valid_key, model, lines=lines, reading=reading)[0]
             _fit(model, items, {"names": names}, data, out, **more)
 
     return fit

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import docstring_parser
 from cyclopts import Parameter
 
+from fewbits.io.arrays import CsvOptions
 from fewbits.runtime.errors import InputError
 
 FLAGS = {
@@ -24,22 +25,23 @@ Key = Annotated[str | None, Parameter(help="Which array of a .npz file to read."
 
 @Parameter(name="*")
 @dataclass
-class Reading:
-    """How to read a table, if not as the model's own was read.
+class CsvReading(CsvOptions):
+    __doc__ = CsvOptions.__doc__
 
-    Parameters
-    ----------
-    encoding
-        For tables: the encoding of a file that has no byte-order mark.
-    decimal
-        For tables: the decimal mark, if the numbers do not show it.
-    day_first
-        For tables: whether 01/02/2024 is in February, if the dates do not show it.
-    """
+    header: Annotated[bool | None, Parameter(negative="--no-header")] = None
 
-    encoding: str | None = None
-    decimal: str | None = None
-    day_first: Annotated[bool | None, Parameter(negative="--no-day-first")] = None
+
+@Parameter(name="*")
+@dataclass
+class Reading(CsvReading):
+    __doc__ = CsvOptions.__doc__
+
+    day_first: Annotated[
+        bool | None,
+        Parameter(
+            negative="--no-day-first", help="For tables: whether 01/02/2024 is in February, if no date shows it."
+        ),
+    ] = None
 
 
 def pairs(option: str, texts: list[str]) -> dict[str, str]:

@@ -36,7 +36,7 @@ def report(
     with claim(page_path(out), [model, data], overwrite=overwrite):
         fitted = load_model(model, reading=reading)
         if hasattr(fitted, "score_samples"):
-            rows, _ = density_items(data, key, fitted, lines=lines)
+            rows, _ = density_items(data, key, fitted, lines=lines, reading=reading)
         else:
-            rows, _ = dictionary_rows(data, key, fitted, REPORTED_PATCHES)
+            rows, _ = dictionary_rows(data, key, fitted, REPORTED_PATCHES, reading=reading)
         print(f"Open {fewbits.report(fitted, rows, out, overwrite=True)}")

@@ -4,36 +4,55 @@ import csv
 import io
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any
 
 import numpy as np
+from numpy.lib.npyio import NpzFile
 from scipy import sparse
 
-from fewbits.io.matrix import read_numbers
 from fewbits.io.outputs import replacing, require_space
 from fewbits.io.rows import block_rows
+from fewbits.io.suffixes import NUMPY, PARQUET
 from fewbits.runtime.errors import InputError, first_line
 from fewbits.runtime.memory import require_memory
 from fewbits.runtime.threads import blocks
 
 ARRAY_SUFFIXES = (".npy", ".csv")
-PARQUET = ".parquet", ".pq"
 TABLE_SUFFIXES = ".csv", ".tsv", *PARQUET
 CODE_SUFFIXES = (".npz", *ARRAY_SUFFIXES)
 
 
-def _member(path: Path, archive: Any, key: str | None) -> np.ndarray:
+@dataclass
+class CsvOptions:
+    """What a CSV file may leave in doubt.
+
+    Parameters
+    ----------
+    header
+        Whether a CSV file has a line of names, if that line could be values too.
+    encoding
+        The encoding of a text file that has no byte-order mark.
+    decimal
+        The decimal mark, if the numbers do not show it.
+    """
+
+    header: bool | None = None
+    encoding: str | None = None
+    decimal: str | None = None
+
+
+def _member(path: Path, archive: NpzFile, key: str | None) -> np.ndarray:
     if key is None and len(archive.files) == 1:
         key = archive.files[0]
-    if key not in archive.files:
+    if key is None or key not in archive.files:
         raise InputError(f"{path} holds the arrays {', '.join(archive.files)}. Choose one with --key.")
-    require_memory(
-        max(i.file_size for i in archive.zip.infolist() if i.filename in (key, f"{key}.npy")), f"{path}'s values"
-    )
+    members = archive.zip.infolist() if archive.zip else []
+    size = max(member.file_size for member in members if member.filename in (key, f"{key}.npy"))
+    require_memory(size, f"{path}'s values")
     return archive[key]
 
 
@@ -42,7 +61,7 @@ def read_array(path: Path, key: str | None = None) -> np.ndarray:
 
 
 @contextmanager
-def _numpy_file(path: Path) -> Iterator[Any]:
+def _numpy_file(path: Path) -> Iterator[np.ndarray | NpzFile]:
     if not path.is_file():
         raise InputError(f"{path}: no such file.")
     try:
@@ -58,15 +77,29 @@ def _numpy_file(path: Path) -> Iterator[Any]:
 
 def read_archive(path: Path) -> dict[str, np.ndarray]:
     with _numpy_file(path) as archive:
-        return {key: _member(path, archive, key) for key in getattr(archive, "files", ())}
+        return {} if isinstance(archive, np.ndarray) else {key: _member(path, archive, key) for key in archive.files}
 
 
-def read_named(path: Path, key: str | None = None, holes: bool = False) -> tuple[np.ndarray, list[str]]:
-    """A .npy file (memory-mapped), an array of a .npz file, or delimited text; and the columns' names, if any."""
-    if path.is_file() and path.suffix.lower() not in (".npy", ".npz"):
-        return read_numbers(path, holes)
-    with _numpy_file(path) as loaded:
-        return loaded if isinstance(loaded, np.ndarray) else _member(path, loaded, key), []
+def read_named(
+    path: Path,
+    key: str | None = None,
+    holes: bool = False,
+    wanted: Sequence[str] = (),
+    options: CsvOptions | None = None,
+) -> tuple[np.ndarray, list[str]]:
+    """A .npy file (memory-mapped), an array of a .npz file, or a table of numbers; and the columns' names, if any.
+
+    With `holes`, a table's missing values are NaN. If it has names, `wanted` chooses and orders its columns.
+    """
+    if path.suffix.lower() in NUMPY:
+        with _numpy_file(path) as loaded:
+            return loaded if isinstance(loaded, np.ndarray) else _member(path, loaded, key), []
+    from fewbits.io.matrix import read_numbers, read_parquet_numbers  # these load pandas
+
+    if path.suffix.lower() in PARQUET:
+        return read_parquet_numbers(path, wanted)
+    given = options or CsvOptions()
+    return read_numbers(path, holes, wanted, header=given.header, encoding=given.encoding, decimal=given.decimal)
 
 
 def write_array(path: Path, array: np.ndarray, names: list[str] | None = None) -> None:
@@ -76,11 +109,11 @@ def write_array(path: Path, array: np.ndarray, names: list[str] | None = None) -
             np.save(file, array)
         else:
             form = "%d" if array.dtype.kind != "f" else f"%.{_digits(array.dtype)}g"
-            if names:  # a leading apostrophe keeps a spreadsheet from running a name as a formula
+            if names:
+                from fewbits.io.cells import inert  # loads Arrow
+
                 header = io.StringIO()
-                csv.writer(header, lineterminator="\n").writerow(
-                    "'" * name.startswith(tuple("=+-@")) + name for name in names
-                )
+                csv.writer(header, lineterminator="\n").writerow(map(inert, names))
                 file.write(header.getvalue().encode())
             np.savetxt(file, array.reshape(len(array), -1), form, ",")
 

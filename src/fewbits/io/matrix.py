@@ -1,87 +1,150 @@
-"""A matrix of numbers from a CSV file, as people save them."""
+"""A matrix of numbers from a CSV, Excel or Parquet file, as people save them."""
 
-import re
-from array import array
-from collections.abc import Iterator
-from itertools import chain, islice
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from fewbits.io.delimited import NUMBER, PROBED_LINES, Delimited, Record, count_numbers
-from fewbits.runtime.errors import InputError
+from fewbits.io.cells import NUMBERS, is_missing_number, is_number, name_key, places_of, to_numbers
+from fewbits.io.grids.grid import Block, Grid
+from fewbits.io.tables import TableFile
+from fewbits.runtime.errors import InputError, check_choice
+from fewbits.runtime.memory import require_memory
 
-MAYBE_THOUSANDS = re.compile(r"\s*[-+−]?[1-9]\d{0,2},\d{3}\s*")
-COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")  # but not a spreadsheet's error
-HOLES = {"?", "na", "n/a", "#n/a", "null", "none"}
-
-
-def _body(path: Path, found: Iterator[Record]) -> tuple[list[Record], list[str]]:
-    """The first rows of numbers, and the line above them. A row with a word in it is kept, to be reported."""
-    head = list(islice(found, PROBED_LINES))
-    rows = [[cell.strip() for cell in cells if cell.strip()] for _, cells in head]
-    start = next((i for i, row in enumerate(rows) if count_numbers(row) == len(row)), len(rows))
-    while start and 2 * count_numbers(row := rows[start - 1]) >= len(row) and not COMMENT.match(row[0]):
-        if start < len(rows) and len(row) != len(rows[start]) and len(head[start - 1][1]) != len(head[start][1]):
-            break
-        start -= 1
-    named = 0 < start < len(rows) and len(rows[start - 1]) == len(head[start][1])
-    if (
-        not named
-        and start < len(rows)
-        and len(rows[start]) > 1
-        and rows[start] == list(map(str, range(len(rows[start]))))
-    ):
-        # pandas names columns 0, 1, 2...
-        start += not head[start][1][0] or any("." in cell for row in rows[start + 1 :] for cell in row)
-    if start == len(rows):
-        raise InputError(f"{path} has no rows of numbers.")
-    return head[start:], head[start - 1][1] if start else []
+BLOCK_CELLS = 2**18
 
 
-def read_numbers(path: Path, holes: bool = False) -> tuple[np.ndarray, list[str]]:
-    """The numbers, and the header's names if there is one. With `holes`, empty cells and the likes of NA are NaN.
+def _chosen(path: Path, names: list[str], wanted: Sequence[str]) -> list[int]:
+    """The columns that a model knows, in its order. If either side has no names, all are taken as they come."""
+    if not names or not wanted or list(map(name_key, names)) == list(map(name_key, wanted)):
+        return list(range(len(names)))
+    return places_of(wanted, names, str(path))
 
-    Titles, empty rows and columns, and the unnamed row labels that pandas and R write are left out.
+
+def _real_names(names: list[str]) -> list[str]:
+    return names if all(names) and names != list(map(str, range(len(names)))) else []
+
+
+class _Reader:
+    def __init__(self, grid: Grid, holes: bool, wanted: Sequence[str]) -> None:
+        self.grid, self.holes = grid, holes
+        names = [name.strip().removeprefix("# ") for name in grid.names or [""] * grid.width]
+        has_row_labels = grid.names is not None and grid.width > 1 and not names[0]
+        used = {n for record in grid.head for n, cell in enumerate(record.cells) if cell.strip()}
+        keeps_all = holes and grid.names is None
+        candidates = range(has_row_labels, grid.width)
+        self.columns = [n for n in candidates if names[n] or n in used or keeps_all]
+        self.spare = sorted(set(candidates).difference(self.columns))
+        self.names = _real_names([names[n] for n in self.columns])
+        if not self.columns:
+            raise InputError(f"{grid.path} has no rows of numbers.")
+        if self.names:
+            places = _chosen(grid.path, self.names, wanted)
+            self.columns, self.names = [self.columns[n] for n in places], [self.names[n] for n in places]
+
+    def _refuse(self, block: Block, columns: list[int], faulty: np.ndarray, reason: str) -> None:
+        if faulty.any():
+            row, place = divmod(int(faulty.argmax()), len(columns))
+            cell = block.cells[row * block.width + columns[place]].as_py().strip()
+            where = f"{self.grid.path}, line {block.lines[row]}, column {columns[place] + 1}"
+            raise InputError(f"{where}: {cell[:40]!r} {reason}.")
+
+    def _decimal_mark(self) -> str:
+        """The one that the first telling number shows."""
+        first_doubt = None
+        # Where semicolons separate the cells, 2.500 is as likely to be in thousands.
+        doubtful_marks = "[.,]" if self.grid.source.separator == ";" else ","
+        for block in self.grid.blocks(BLOCK_CELLS):
+            cells = block.take(self.columns)
+            with_point, with_comma = (is_number(cells, mark) for mark in ".,")
+            if (telling := with_point != with_comma).any():
+                return "." if with_point[telling.argmax()] else ","
+            doubtful = with_comma & pc.match_substring_regex(cells, doubtful_marks).to_numpy(zero_copy_only=False)
+            first_doubt = first_doubt or ((block, doubtful) if doubtful.any() else None)
+        if first_doubt:
+            reason = "has a mark that could be for decimals or thousands. Give --decimal , or --decimal "
+            self._refuse(first_doubt[0], self.columns, first_doubt[1], reason)
+        return "."
+
+    def _spelled_numbers(self, block: Block, cells: pa.Array, mark: str) -> np.ndarray:
+        values = to_numbers(cells, mark)
+        missing = is_missing_number(cells)
+        self._refuse(block, self.columns, np.isnan(values) & ~missing, "is not a number like the others. Correct it")
+        if not self.holes:  # a spelled-out NaN is left for the caller, which may be there to fill it
+            is_nan = pc.match_substring(cells, "nan", ignore_case=True).to_numpy(zero_copy_only=False)
+            self._refuse(block, self.columns, missing & ~is_nan, "is a missing value. Fill or drop it first")
+        return values
+
+    def read(self, mark: str | None) -> np.ndarray:
+        if mark is None and self.grid.source.separator == ";":
+            mark = self._decimal_mark()
+        parts, size = [], 0
+        for block in self.grid.blocks(BLOCK_CELLS):
+            if self.spare:
+                filled = pc.not_equal(pc.utf8_trim_whitespace(block.take(self.spare)), "")
+                reason = "is in a column that began empty. Name the column, or empty it"
+                self._refuse(block, self.spare, filled.to_numpy(zero_copy_only=False), reason)
+            cells = block.take(self.columns)
+            values = None if mark == "," else _plain_numbers(cells)
+            if values is None:
+                if mark is None and pc.any(pc.match_substring(cells, ",")).as_py():
+                    return self.read(self._decimal_mark())  # which may change what the earlier blocks meant
+                values = self._spelled_numbers(block, cells, mark or ".")
+            parts.append(values)
+            size += values.nbytes
+            require_memory(2 * size, f"the rows of {self.grid.path}")
+        return np.concatenate(parts).reshape(-1, len(self.columns))
+
+
+def _plain_numbers(cells: pa.Array) -> np.ndarray | None:
+    """The usual case, at ten times the speed."""
+    try:
+        return cells.cast(pa.float64()).to_numpy()
+    except pa.ArrowInvalid:
+        return None
+
+
+def read_numbers(
+    path: Path,
+    holes: bool = False,
+    wanted: Sequence[str] = (),
+    *,
+    header: bool | None = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
+) -> tuple[np.ndarray, list[str]]:
+    """The numbers, and their columns' names if there are any. With `holes`, missing values are NaN.
+
+    Titles, empty rows and columns, and the unnamed row labels of pandas and R are left out. If the file has names and
+    some are `wanted`, only those columns are read, in that order.
     """
-    found = iter(Delimited(path, of_numbers=True))
-    if holes:
-        found = ((line, ["nan" if c.strip().lower() in HOLES else c for c in cells]) for line, cells in found)
-    head, header = _body(path, found)
-    width = len(head[0][1])
-    labelled = len(header) == width > 1 and not header[0].strip()
-    columns = [c for c in range(labelled, width) if any("".join(cells[c : c + 1]).strip() for _, cells in head)]
-    columns = sorted({*columns, *(c for c in range(width) if len(header) == width and header[c].strip())})
-    columns = list(range(labelled, width)) if holes and len(header) != width else columns
-    spare = sorted(set(range(labelled, width)) - set(columns))
-    values, with_point, with_comma, surely_decimal = array("d"), None, None, False
-    for number, cells in chain(head, found):
-        if len(cells) != width or any(cells[c].strip() for c in spare):
-            raise InputError(f"{path}, line {number}, does not have the {len(columns)} columns of line {head[0][0]}.")
-        cells = cells if len(columns) == width else [cells[c] for c in columns]
-        cells = [cell.strip() or "nan" for cell in cells] if holes else cells
-        joined = "".join(cells)
-        with_point = with_point or ("." in joined and number)
-        if "," in joined or "−" in joined:
-            with_comma = with_comma or ("," in joined and number)
-            surely_decimal = surely_decimal or any("," in c and not MAYBE_THOUSANDS.fullmatch(c) for c in cells)
-            cells = [cell.replace(",", ".").replace("−", "-") if NUMBER.fullmatch(cell) else cell for cell in cells]
-        try:
-            values.extend(map(float, cells))
-        except ValueError:
-            column, cell = next((c, cell) for c, cell in zip(columns, cells) if not NUMBER.fullmatch(cell))
-            raise InputError(f"{path}, line {number}, column {column + 1}: {cell[:40]!r} is not a number.") from None
-    if with_comma and (with_point or not surely_decimal):
-        raise InputError(f"{path}, line {with_comma}: a comma could mark decimals or thousands. Save plain numbers.")
-    table = np.frombuffer(values).reshape(-1, len(columns))
-    counting = np.arange(len(columns))
-    if (
-        not header
-        and len(table) > 1
-        and np.array_equal(table[0], counting)
-        and not np.any(table[1:] >= counting[-1])
-        and len(columns) > 2
-    ):
-        table = table[1:]  # pandas' names again, above small whole numbers
-    names = [header[c].strip() for c in columns] if len(header) == width else []
-    return table, names if all(names) and not all(map(NUMBER.fullmatch, names)) else []
+    if decimal is not None:
+        check_choice("decimal", decimal, NUMBERS)
+    errors = "strict" if encoding else "replace"  # digits are the same in every 8-bit encoding
+    grid = Grid(path, encoding or "utf-8", header, needs_names=False, errors=errors)
+    reader = _Reader(grid, holes, wanted)
+    return reader.read(decimal), reader.names
+
+
+def read_parquet_numbers(path: Path, wanted: Sequence[str] = ()) -> tuple[np.ndarray, list[str]]:
+    """Likewise. One column of equally long lists, as embeddings are stored, is a matrix too."""
+    frame = TableFile(path).whole()
+    if names := _real_names(list(frame.columns)):
+        frame = frame.iloc[:, _chosen(path, names, wanted)]
+    columns = [pa.chunked_array(pa.array(column)).combine_chunks() for _, column in frame.items()]
+    if len(columns) == 1 and columns[0].type.num_fields == 1 and not pa.types.is_struct(columns[0].type):
+        if columns[0].null_count or len(pc.list_value_length(columns[0]).unique()) > 1:
+            raise InputError(f"{path} holds lists of different lengths. Make them all as long.")
+        return _typed_numbers(path, frame.columns[0], columns[0].flatten()).reshape(len(frame), -1), []
+    values = [_typed_numbers(path, name, column) for name, column in zip(frame.columns, columns)]
+    return np.column_stack(values), _real_names(list(frame.columns))
+
+
+def _typed_numbers(path: Path, name: str, column: pa.Array) -> np.ndarray:
+    if pa.types.is_floating(column.type):
+        return column.to_numpy(zero_copy_only=False)
+    if not (pa.types.is_integer(column.type) or pa.types.is_boolean(column.type) or pa.types.is_decimal(column.type)):
+        raise InputError(f"{path}, column {name!r}, holds {column.type} values, not numbers. Leave it out.")
+    return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)

@@ -1,0 +1,98 @@
+"""How people spell missing values, numbers and column names in a cell, and how text is kept from being a formula."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fewbits.runtime.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Texts: TypeAlias = "pa.Array | pd.Series | Sequence[str]"
+T = TypeVar("T")
+
+MISSING = ["", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "NaT"]
+# In lower case. These mean a missing value among numbers, but may be words among words.
+MISSING_NUMBER = sorted({*map(str.lower, MISSING), "none", "-", "--", "–", "—", "."})
+UNITS, GAPS = "$€£¥₹%", " \u00a0\u202f'’"
+
+
+def _number_pattern(point: str, comma: str) -> str:
+    grouped = rf"[1-9][0-9]{{0,2}}(?:[{comma}{GAPS}][0-9]{{3}})+"
+    in_lakhs = rf"[1-9][0-9]?(?:[{comma}][0-9][0-9])+[{comma}][0-9]{{3}}" if comma == "," else grouped
+    digits = rf"(?:(?:[0-9]+|{grouped}|{in_lakhs})(?:[{point}][0-9]*)?|[{point}][0-9]+)(?:[eE][-+]?[0-9]+)?"
+    before, after = rf"(?:[{UNITS}] ?)?", rf"(?:[{GAPS}]?[{UNITS}])?"
+    signed = rf"[-+−]?{before}{digits}{after}|[{UNITS}] ?[-−]{digits}"
+    by_accountants = rf"{before}\({before}{digits}{after}\)|{before}{digits}-"
+    return f"(?:{signed}|{by_accountants})"
+
+
+NUMBERS = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}  # by decimal mark
+ANY_NUMBER = re.compile("|".join(NUMBERS.values()))
+
+
+def _trimmed(texts: Texts) -> pa.Array:
+    array = texts if isinstance(texts, pa.Array) else pa.array(texts, pa.large_string(), from_pandas=True)
+    array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+    return pc.utf8_trim_whitespace(array.fill_null(""))
+
+
+def _mask(flags: pa.Array) -> np.ndarray:
+    return flags.to_numpy(zero_copy_only=False, writable=True)
+
+
+def is_missing_number(texts: Texts) -> np.ndarray:
+    return _mask(pc.is_in(pc.ascii_lower(_trimmed(texts)), pa.array(MISSING_NUMBER)))
+
+
+def is_number(texts: Texts, mark: str) -> np.ndarray:
+    """Which texts are numbers if `mark` is the decimal mark."""
+    return _mask(pc.match_substring_regex(_trimmed(texts), f"^{NUMBERS[mark]}$"))
+
+
+def plain_numbers(texts: Texts, mark: str) -> pa.Array:
+    """Each number as a program would write it, with every digit. Other texts become null."""
+    texts = _trimmed(texts)
+    numbers = pc.if_else(is_number(texts, mark), texts, None)
+    numbers = pc.replace_substring_regex(numbers, f"[{UNITS}{GAPS}+){'.,'.replace(mark, '')}]", "")
+    numbers = pc.replace_substring_regex(numbers, r"^[(−](.*)|^(.*)-$", r"-\1\2")
+    return pc.replace_substring(numbers, mark, ".")
+
+
+def to_numbers(texts: Texts, mark: str) -> np.ndarray:
+    """As float64, with NaN for each text that is not a number."""
+    return plain_numbers(texts, mark).cast(pa.float64()).to_numpy(zero_copy_only=False, writable=True)
+
+
+def inert(cell: T) -> T | str:
+    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
+    is_formula = isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@")) and not ANY_NUMBER.fullmatch(cell)
+    return f"'{cell}" if is_formula else cell
+
+
+def name_key(name: object) -> str:
+    """What two spellings of one column's name share."""
+    return re.sub(r"[\s_-]+", " ", str(name).strip().strip(" '\"\ufeff")).casefold()
+
+
+def places_of(names: Iterable[object], among: Sequence[object], what: str = "the table") -> list[int]:
+    """Where each column is. Case, spaces and underscores matter only where two names differ in nothing else."""
+    exact: dict[str, list[int]] = {}
+    loose: dict[str, list[int]] = {}
+    for place, name in enumerate(among):
+        exact.setdefault(str(name), []).append(place)
+        loose.setdefault(name_key(name), []).append(place)
+    places: dict[int, None] = {}
+    for name in names:
+        matches = exact.get(str(name)) or loose.get(name_key(name), [])
+        if not matches or matches[0] in places:
+            raise InputError(f"{what} has no column {name!r}. Its columns are {repr(list(among))[1:-1][:300]}.")
+        if len(matches) > 1:
+            raise InputError(f"{what} has {len(matches)} columns named {name!r}. Give each a name of its own.")
+        places[matches[0]] = None
+    return list(places)
