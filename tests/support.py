@@ -60,3 +60,16 @@ def tiny_language_model(family, trained=False):
             model(batch, labels=batch).loss.backward()
             optimiser.step()
     return model.eval()
+
+
+def random_transcoders(kind="topk", skip=True, width=32, n_layers=3):
+    """One for each layer of a tiny language model, with 40 features."""
+    import fewbits as fb
+
+    rng, layers = np.random.default_rng(0), []
+    for _ in range(n_layers):
+        weights = [rng.normal(0, 0.2, shape) for shape in ((40, width), 40, (40, width), width, width)]
+        threshold = None if kind in ("topk", "relu") else rng.random(40)
+        skip_weight = rng.normal(0, 0.1, (width, width)) if skip else None
+        layers.append(fb.Transcoder.from_weights(*weights, threshold, skip_weight, kind=kind, k=4))
+    return layers

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 COMMANDS = {
     "features": ("features:features", "Turn a language model and some text into a report of features."),
     "steer": ("features:steer", "Generate text with a feature raised or removed."),
-    "export": ("features:export", "Write an autoencoder for SAELens or sparsify."),
+    "export": ("export:export", "Write dictionaries for SAELens, sparsify or circuit-tracer."),
     "encode": ("dictionaries:encode", "Write the sparse codes of some rows."),
     "score": ("densities:score", "Write the likelihood and p-value of each item."),
     "sample": ("densities:sample", "Draw new items."),

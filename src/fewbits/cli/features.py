@@ -1,16 +1,14 @@
-"""fewbits features, steer and export"""
+"""fewbits features and steer"""
 
 import re
 from pathlib import Path
 from typing import Any
 
 import fewbits
-from fewbits.cli.inputs import load_model
-from fewbits.cli.options import Overwrite, Quiet, options_of
+from fewbits.cli.options import Quiet, options_of
 from fewbits.lm.runs.run import Run
 from fewbits.lm.runs.sweep import SWEPT, Sweep
 from fewbits.runtime.errors import InputError
-from fewbits.sae.formats.exchange import Tool
 from fewbits.training import ranks
 
 MOST_LISTED = 2**26
@@ -101,18 +99,3 @@ def steer(
     likelier = ", ".join(f"{token!r} ×{factor:.3g}" for token, factor in found.likelier.items()) or "none"
     print(_printable(f"Feature {feature} fires on {', '.join(map(repr, tokens)) or 'nothing'}\n"))
     print(_printable(f"Plain:\n{prompt}{found.plain}\n\nSteered:\n{prompt}{found.steered}\n\nLikelier: {likelier}"))
-
-
-def export(model: Path, /, *, to: Tool, out: Path, overwrite: Overwrite = False) -> None:
-    """Write an autoencoder as a folder that SAELens or sparsify loads.
-
-    Parameters
-    ----------
-    model
-        A model file, or a run's folder.
-    to
-        The tool.
-    out
-        The folder to write.
-    """
-    fewbits.export(load_model(model), out, to, overwrite=overwrite)

@@ -1,159 +1,158 @@
-"""Autoencoders in the files of SAELens, sparsify and Gemma Scope. What cannot be carried over exactly is refused."""
+"""Loading and exporting, whatever the tool. What cannot be carried over exactly is refused, and no site is guessed."""
 
-import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Literal, Protocol, get_args, runtime_checkable
 
-import numpy as np
 from safetensors import SafetensorError
-from safetensors.numpy import save_file
 
-from fewbits.io.arrays import read_archive
-from fewbits.io.outputs import Location, read_json, replacing, write_json
+from fewbits.io.output_folders import claim_folder
+from fewbits.io.outputs import Inputs, Location
 from fewbits.runtime.errors import InputError, check_choice, first_line
+from fewbits.runtime.memory import require_memory
 from fewbits.sae.autoencoder import SparseAutoencoder
+from fewbits.sae.formats import circuit_tracer, dictionary_learning, gemma_scope, saelens, sparsify
+from fewbits.sae.formats.weights import Files, Weights
+from fewbits.sae.transcoder import Transcoder
 
-Tool = Literal["saelens", "sparsify"]
-CONFIG, GEMMA = "cfg.json", "params.npz"
-WEIGHTS = {"saelens": "sae_weights.safetensors", "sparsify": "sae.safetensors"}
-ARCHITECTURES = {"standard": "relu", "topk": "topk", "jumprelu": "jumprelu", "batchtopk": "batchtopk"}
-ARCHITECTURES |= {"matryoshka_batchtopk": "matryoshka"}
-HOOKS = {"residual": "blocks.{}.hook_resid_post", "mlp": "blocks.{}.mlp.hook_post"}
-Arrays = dict[str, np.ndarray]
+Tool = Literal["saelens", "sparsify", "circuit-tracer"]
+Learned = SparseAutoencoder | Transcoder
+READERS: dict[str, Callable[[Path], Weights]] = {
+    saelens.WEIGHTS: saelens.read,
+    sparsify.WEIGHTS: sparsify.read,
+    gemma_scope.FIRST: gemma_scope.read_first,
+    gemma_scope.SECOND: gemma_scope.read_second,
+    dictionary_learning.WEIGHTS: dictionary_learning.read,
+    circuit_tracer.WEIGHTS: circuit_tracer.read,
+}
+RENAMED = {"*.npz": gemma_scope.read_first, "*.pt": dictionary_learning.read}  # only when the file itself is given
+DEPTH = 3  # of folders above a file, as in Gemma Scope's layer_0/width_16k/average_l0_76
+
+
+@runtime_checkable
+class HasDictionary(Protocol):
+    @property
+    def dictionary(self) -> object: ...
+
+
+@runtime_checkable
+class HasRuns(Protocol):
+    @property
+    def runs(self) -> Sequence[HasDictionary]: ...
+
+
+def _reader(file: Path) -> Callable[[Path], Weights] | None:
+    name = Path(file.name.lower())
+    return next((read for pattern, read in (READERS | RENAMED).items() if name.match(pattern)), None)
+
+
+def _weight_files(path: Path) -> list[Path]:
+    """The file itself, or those that lie nearest to the top of a folder."""
+    if not path.is_dir():
+        return [path] if _reader(path) else []
+    for depth in range(DEPTH + 1):
+        if files := sorted(file for pattern in READERS for file in path.glob("*/" * depth + pattern)):
+            return files
+    return []
 
 
 def is_foreign(path: Path) -> bool:
-    return path.suffix.lower() == ".npz" or (path / CONFIG).exists() or (path / GEMMA).exists()
+    """Whether a file or folder has the layout of another tool."""
+    configs = saelens.CONFIG, circuit_tracer.CONFIG
+    return bool(_weight_files(path)) or any((path / config).is_file() for config in configs)
 
 
-def _require(config: dict[str, Any], **allowed: tuple) -> None:
-    for name, values in allowed.items():
-        if config.get(name) and config[name] not in values:
-            raise InputError(f"it has {name} = {config[name]!r}, which fewbits cannot represent exactly")
-
-
-def _place(hook: str | None) -> dict[str, Any]:
-    """The layer and site that a hook stands for. One that fewbits cannot harvest is kept as `hook`."""
-    for pattern, site, shift in (
-        (r"blocks\.(\d+)\.hook_resid_post", "residual", 0),
-        (r"blocks\.([1-9]\d*)\.hook_resid_pre", "residual", -1),
-        (r"blocks\.(\d+)\.mlp\.hook_post", "mlp", 0),
-        (r"(?:\w+\.)*(?:layers|h)\.(\d+)", "residual", 0),
-    ):
-        if found := re.fullmatch(pattern, hook or ""):
-            return {"layer": int(found[1]) + shift, "site": site}
-    return {"hook": hook} if hook else {}
-
-
-def _from_saelens(config: dict[str, Any], arrays: Arrays) -> SparseAutoencoder:
-    config = (config.get("metadata") or {}) | (config.get("activation_fn_kwargs") or {}) | config
-    _require(config, architecture=tuple(ARCHITECTURES), normalize_activations=("none",), reshape_activations=("none",))
-    _require(config, activation_fn=("relu", "topk"), activation_fn_str=("relu", "topk"), signed=(), d_out=())
-    kind = ARCHITECTURES[config.get("architecture") or "standard"]
-    if "topk" in (config.get("activation_fn"), config.get("activation_fn_str")):
-        kind = "topk"
-    encoder, bias, decoder, offset = arrays.pop("W_enc").T, *map(arrays.pop, ("b_enc", "W_dec", "b_dec"))
-    if config.get("rescale_acts_by_decoder_norm"):
-        lengths = np.linalg.norm(decoder, axis=1)[:, None]
-        encoder, bias, decoder = encoder * lengths, bias * lengths[:, 0], decoder / np.where(lengths > 0, lengths, 1)
-    threshold = np.exp(arrays.pop("log_threshold")) if "log_threshold" in arrays else arrays.pop("threshold", None)
-    if "topk_threshold" in arrays:
-        threshold = np.full(len(bias), arrays.pop("topk_threshold"))
-    if np.any(arrays.pop("scaling_factor", 1) != 1) or arrays:
-        raise InputError(f"it has {next(iter(arrays), 'scaling_factor')}, which fewbits cannot represent exactly")
-    mean, sparsity = (
-        offset * config.get("apply_b_dec_to_input", True),
-        {"k": round(config["k"])} if "k" in config else {},
-    )
-    sae = SparseAutoencoder.from_weights(encoder, bias, decoder, offset, mean, threshold, kind=kind, **sparsity)
-    hook = config.get("hook_name") or config.get("hook_point")
-    if (config.get("model_from_pretrained_kwargs") or {}).get("center_writing_weights"):
-        hook = f"{hook} with center_writing_weights"
-    sae.trained_on_ |= _place(hook) | {"model": config.get("model_name"), "from": "saelens"}
-    return sae
-
-
-def _from_sparsify(config: dict[str, Any], arrays: Arrays, folder: str) -> SparseAutoencoder:
-    _require(config, activation=("topk",), transcode=(), skip_connection=(), signed=())
-    weights = (arrays[name] for name in ("encoder.weight", "encoder.bias", "W_dec", "b_dec", "b_dec"))
-    sae = SparseAutoencoder.from_weights(*weights, k=config["k"])
-    named_for_hook = re.match(r"(\w+\.)*(layers|h)\.\d|embed", folder)
-    sae.trained_on_ |= _place(folder if named_for_hook else None) | {"from": "sparsify"}
-    return sae
-
-
-def _from_gemma(path: Path) -> SparseAutoencoder:
-    arrays, where = read_archive(path), path.resolve().as_posix()
-    config = {"architecture": "jumprelu", "apply_b_dec_to_input": False}
-    if found := re.search(r"gemma-scope-[^/]*-(mlp|att|transcoders)", where):
-        config["hook_name"] = f"the site of Gemma Scope's {found[1]} release"
-    elif found := re.search(r"/layer_(\d+)/", where):
-        config["hook_name"] = HOOKS["residual"].format(found[1])
-    sae = _from_saelens(config, arrays)
-    sae.trained_on_["from"] = "gemma scope"
-    return sae
-
-
-def read_foreign(path: Path) -> SparseAutoencoder:
+def _read(file: Path, site: str | None) -> Learned:
+    if not file.is_file():
+        raise InputError(f"{file}: no such file.")
+    read = _reader(file)
+    assert read is not None
     try:
-        if not (path / CONFIG).exists():
-            return _from_gemma(path / GEMMA if path.is_dir() else path)
-        from safetensors.torch import load_file  # NumPy has no bfloat16
-
-        tool = next((tool for tool, name in WEIGHTS.items() if (path / name).is_file()), None)
-        if tool is None:
-            raise InputError(f"it holds neither {' nor '.join(WEIGHTS.values())}")
-        config = read_json(path / CONFIG)
-        arrays = {name: tensor.float().numpy() for name, tensor in load_file(path / WEIGHTS[tool]).items()}
-        return (
-            _from_saelens(config, arrays) if tool == "saelens" else _from_sparsify(config, arrays, path.resolve().name)
-        )
+        # Not resolved, since the Hub's cache links each file to a name that tells nothing.
+        weights = read(file.absolute() if ".." not in file.parts else file.parent.resolve() / file.name)
+        if site and not weights.origin.keys() & {"site", "hook"}:
+            weights.transcodes |= site == "transcoder" and weights.origin["from"] == "gemma scope"
+            weights.origin["site"] = site
+        return weights.dictionary()
     except KeyError as error:
-        raise InputError(f"{path} cannot be read as an autoencoder: it lacks {error}.") from error
+        raise InputError(f"{file} cannot be read as a dictionary: it lacks {error}.") from error
     except (SafetensorError, ValueError, TypeError, AttributeError, IndexError) as error:
-        raise InputError(f"{path} cannot be read as an autoencoder: {first_line(error)}.") from error
+        raise InputError(f"{file} cannot be read as a dictionary: {first_line(error)}.") from error
 
 
-def export(model: Any, out: Location, to: Tool, *, overwrite: bool = False) -> None:
-    """Write an autoencoder, or a run's, as a folder that SAELens or sparsify loads from disk."""
-    check_choice("to", to, get_args(Tool))
-    sae, out = getattr(model, "dictionary", model), Path(out)
-    if not isinstance(sae, SparseAutoencoder) or not hasattr(sae, "encoder_"):
-        raise InputError(f"only a fitted autoencoder can be exported, not a {type(sae).__name__}.")
-    if sae.coder != "encoder":
-        raise InputError(f"{to} has no coder {sae.coder}. To export the encoder, call set_params(coder='encoder').")
-    if to == "sparsify" and sae.kind != "topk":
-        raise InputError(f"sparsify has only the kind topk, and this is {sae.kind}. Export it to saelens.")
-    for name in CONFIG, *WEIGHTS.values():
-        if (out / name).exists() and not (overwrite and name in (CONFIG, WEIGHTS[to])):
-            raise InputError(f"{out / name} exists. Choose another --out, or pass --overwrite to replace its like.")
-    (n_features, dim), known = sae.encoder_.shape, sae.trained_on_
-    offset = np.float32(sae.decoder_bias_)  # both tools subtract it where fewbits subtracts the mean
-    bias = sae.encoder_bias_ + sae.encoder_ @ np.float32(offset - sae.mean_)
-    arrays = {"W_dec": sae.scaled_atoms(), "b_dec": offset}
-    if to == "sparsify":
-        arrays |= {"encoder.weight": sae.encoder_, "encoder.bias": bias}
-        config = {
-            "activation": "topk",
-            "num_latents": n_features,
-            "k": sae.k,
-            "normalize_decoder": sae.lengths_ is None,
-        }
+def read_foreign(path: Path, site: str | None = None) -> Learned | list[Learned]:
+    """Another tool's dictionary, or a folder's, one for each layer, in order. `site` fills in where files name none."""
+    files = _weight_files(path)
+    if not files:
+        raise InputError(f"{path} holds no weights: none of {', '.join(READERS)}. Download them into it.")
+    if len(files) == 1 and path in (files[0], files[0].parent):
+        return _read(files[0], site)
+    by_layer: dict[int, tuple[Path, Learned]] = {}
+    size = 0
+    for file in files:
+        dictionary = _read(file, site)
+        layer = dictionary.trained_on_.get("layer")
+        if layer is None:
+            raise InputError(f"{file} does not say which layer it is for. Load the dictionaries of {path} one by one.")
+        if layer in by_layer:
+            raise InputError(
+                f"{path} has several dictionaries for layer {layer}, such as {by_layer[layer][0]} and {file}. "
+                "Give one of them, or a folder with one for each layer."
+            )
+        by_layer[layer] = file, dictionary
+        size += dictionary.encoder_.nbytes + dictionary.components_.nbytes
+        require_memory(size * len(files) // len(by_layer), f"the {len(files)} dictionaries in {path}")
+    return [by_layer[layer][1] for layer in sorted(by_layer)]
+
+
+def _exportable(source: object, to: Tool) -> Weights:
+    fitted = source.dictionary if isinstance(source, HasDictionary) else source
+    if not isinstance(fitted, Learned) or not fitted.__sklearn_is_fitted__():
+        raise InputError(f"only a fitted autoencoder or transcoder can be exported, not a {type(fitted).__name__}.")
+    if fitted.get_params().get("coder", "encoder") != "encoder":
+        raise InputError(f"{to} has no coder omp. To export the encoder, call set_params(coder='encoder').")
+    return Weights.of(fitted)
+
+
+def _in_order_of_layer(layers: list[Weights]) -> list[Weights]:
+    numbers = [weights.origin.get("layer") for weights in layers]
+    if not layers or None in numbers or len(set(numbers)) < len(numbers):
+        raise InputError(
+            f"several dictionaries can be exported together only if each is for another layer, but these are for "
+            f"{numbers}. Export one run's folder at a time."
+        )
+    return sorted(layers, key=lambda weights: int(weights.origin["layer"]))
+
+
+def _files(model: object, to: Tool) -> Files:
+    several = model.runs if isinstance(model, HasRuns) else model if isinstance(model, list | tuple) else None
+    if several is None:
+        layers = [_exportable(model, to)]
     else:
-        gated = {} if sae.threshold_ is None else {"threshold": sae.threshold_}
-        arrays |= {"W_enc": sae.encoder_.T, "b_enc": bias, **gated}
-        hook = HOOKS[known["site"]].format(known["layer"]) if "site" in known else known.get("hook")
-        config = {
-            "architecture": "jumprelu" if gated else "topk" if sae.kind == "topk" else "standard",
-            **({"k": sae.k, "rescale_acts_by_decoder_norm": False} if sae.kind == "topk" else {}),
-            **{"d_sae": n_features, "dtype": "float32", "device": "cpu", "apply_b_dec_to_input": True},
-            "metadata": {"sae_lens_version": "6.0.0", "model_name": _public(known.get("model")), "hook_name": hook},
-        }
-    with replacing(out / WEIGHTS[to]) as temporary:
-        save_file({name: np.ascontiguousarray(array, np.float32) for name, array in arrays.items()}, temporary)
-        write_json(out / CONFIG, config | {"d_in": dim})
+        layers = _in_order_of_layer([_exportable(source, to) for source in several])
+    if to == "circuit-tracer":
+        return circuit_tracer.write(layers)
+    tool = saelens if to == "saelens" else sparsify
+    if several is None:
+        return tool.write(layers[0])
+    return {
+        f"{tool.folder_name(weights)}/{name}": content
+        for weights in layers
+        for name, content in tool.write(weights).items()
+    }
 
 
-def _public(name: str | None) -> str | None:
-    """An export is made to be shared, so it does not name the folders of this machine."""
-    return Path(name).name if name and Path(name).is_absolute() else name
+def export(model: object, out: Location, to: Tool, *, overwrite: bool = False, inputs: Inputs = ()) -> None:
+    """Write a dictionary, a run's, or one for each layer (a sweep or a list), as a folder that another tool loads.
+
+    No file of the `inputs`, the files and folders that the model came from, is replaced even with `overwrite`.
+    """
+    check_choice("to", to, get_args(Tool))
+    files = _files(model, to)
+    others = {file.relative_to(out).as_posix() for file in _weight_files(Path(out))} - files.keys()
+    if others:  # they would be loaded with the new ones, or be paired with the new configuration
+        raise InputError(f"{Path(out, min(others))} exists, and would not be replaced. Choose another --out.")
+    with claim_folder(out, inputs, overwrite=overwrite, names=files) as staging:
+        for name, content in files.items():
+            (staging / name).parent.mkdir(exist_ok=True)
+            (staging / name).write_bytes(content)
