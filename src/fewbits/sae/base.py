@@ -15,7 +15,7 @@ from fewbits.dictionary.codes import unit_rows
 from fewbits.estimator import options
 from fewbits.io.rows import Rows, checked_rows
 from fewbits.runtime.errors import InputError, check_amount, check_choice, check_count
-from fewbits.runtime.memory import require_memory
+from fewbits.runtime.memory import gpu_memory, require_memory
 from fewbits.runtime.threads import serial_blas
 from fewbits.sae.coding import PreparedCoder
 from fewbits.sae.initialisation import centre_and_scale, first_snapshot, random_weights, scaling_and_skip
@@ -57,7 +57,7 @@ class LearnedDictionary(ByGradient, OffsetDictionary):
     max_seconds
         Finish within this time. Without max_epochs, all of it is used.
     batch_size
-        Rows in a step. By default up to 1,024.
+        Rows in a step. By default up to 1,024, or 4,096 on a GPU.
     learning_rate
         Adam's peak rate. By default it is set from the dimension.
     random_state
@@ -115,9 +115,16 @@ class LearnedDictionary(ByGradient, OffsetDictionary):
     def _wants_skip(self) -> bool:
         return False
 
+    def _default_batch_size(self, n_rows: int) -> int:
+        batch_size = int(np.clip(n_rows // 128, 256, 1024))
+        if self._device() == "cpu":
+            return batch_size
+        # On a GPU a larger batch takes little longer, but a short run needs its steps.
+        return int(np.clip(n_rows // 1024, batch_size, 4096))
+
     def _budget(self, n_rows: int) -> Budget:
         """Four epochs; but at least LEAST_STEPS steps, and no more epochs than give a feature ENOUGH_ROWS rows."""
-        batch_size = self.batch_size or int(np.clip(n_rows // 128, 256, 1024))
+        batch_size = self.batch_size or self._default_batch_size(n_rows)
         epochs = self.max_epochs
         if epochs is None and self.max_seconds is None:
             enough = ceil(ENOUGH_ROWS * max(self.n_components, 4096) / n_rows)
@@ -159,6 +166,7 @@ class LearnedDictionary(ByGradient, OffsetDictionary):
         else:
             vars(self).pop("components_", None)
 
+    @gpu_memory("training", "Lower n_components, or give fewer rows at a time.")
     def _step_once(self, X: ArrayLike, targets: Rows | None) -> Self:
         fitted = self.__sklearn_is_fitted__()
         self.check_options()
@@ -197,6 +205,7 @@ class LearnedDictionary(ByGradient, OffsetDictionary):
             trainer.calibrate_sparsity(rows[:CALIBRATION_ROWS])
         return trainer
 
+    @gpu_memory("making a baseline", "Lower n_components.")
     def _untrained(self, inputs: np.ndarray, targets: np.ndarray | None) -> Self:
         baseline = clone(self).set_params(alpha=None)
         stride = max(1, len(inputs) // CALIBRATION_ROWS)
@@ -288,6 +297,7 @@ class LearnedDictionary(ByGradient, OffsetDictionary):
             skip=self.skip_,
         )
 
+    @gpu_memory("loading the dictionary", "Lower n_components, or set the device to cpu.")
     def _encoder_coder(self, exact: bool) -> PreparedCoder:
         weights = self._raw_weights(self.components_)
         return PreparedCoder(self._kind(), self.mean_, weights, self.lengths_, self._device(), exact)

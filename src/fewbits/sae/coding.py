@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from fewbits.io.rows import Rows, block_rows, float_type
+from fewbits.runtime.memory import gpu_memory
 from fewbits.runtime.threads import blocks
 from fewbits.sae.backends.choose import primitives_for, worth_a_shortlist
 from fewbits.sae.backends.protocol import Codes, Normaliser
@@ -51,10 +52,12 @@ class PreparedCoder:
         """Many callers want only codes."""
         return replace(self._host_weights, encoder=None).moved(self._put)
 
+    @gpu_memory("encoding", "Lower n_components, or set the device to cpu.")
     def encode(self, rows: Array) -> Codes:
         """Off the CPU, some entries may be zeros."""
         return self.kind.encode(self.ops, self._centred(rows), self._encoding)
 
+    @gpu_memory("decoding", "Lower n_components, or set the device to cpu.")
     def decode(self, codes: Codes, rows: Array) -> Array:
         """The predicted targets of these rows, from their codes."""
         ops, weights = self.ops, self._decoding

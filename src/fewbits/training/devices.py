@@ -38,10 +38,13 @@ def resolved_device(name: str) -> str:
     return str(torch.accelerator.current_accelerator(check_available=True) or "cpu") if name == "auto" else name
 
 
+def has_bfloat16(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+
+
 def fast_float(device: torch.device) -> torch.dtype:
     """The type for large products in training. Weights and sums stay in float32."""
-    has_bfloat16 = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
-    return torch.bfloat16 if has_bfloat16 else torch.float32
+    return torch.bfloat16 if has_bfloat16(device) else torch.float32
 
 
 def mixed(device: torch.device, wanted: bool) -> AbstractContextManager:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from math import ceil
 from pathlib import Path
 from typing import Protocol, TypeVar, runtime_checkable
@@ -12,6 +12,7 @@ import numpy as np
 from fewbits.io.model_files import digest, load_arrays
 from fewbits.io.outputs import Location
 from fewbits.io.rows import Rows
+from fewbits.runtime.memory import gpu_memory
 from fewbits.runtime.progress import progress
 from fewbits.runtime.threads import serial_blas, stop_if_abandoned
 from fewbits.training import ranks
@@ -58,6 +59,7 @@ class Position:
     """How far a run has come."""
 
     seed: int
+    n_batches: int  # in an epoch; it is kept, as another device may prefer another batch size
     step: int = 0
     seconds: float = 0.0
     stopped: bool = False
@@ -80,6 +82,7 @@ def resumed_seed(checkpoint: Location | None, seed: int) -> int:
     return load_arrays(checkpoint)[0].get("position", {}).get("seed", seed)
 
 
+@gpu_memory("training", "Lower batch_size, or the model's size: for a dictionary, n_components.")
 def train(
     start: Callable[[int, State | None], L],
     rows: Rows | Source,
@@ -94,15 +97,15 @@ def train(
 
     `sharded` names the arrays of the state whose rows are shared out across ranks, with their whole lengths.
     """
-    position, state = Position(ranks.broadcast(seed)), None
+    position, state = Position(ranks.broadcast(seed), ceil(len(rows) / budget.batch_size)), None
     name = identity() if checkpoint is not None or ranks.size > 1 else ""
     store = None if checkpoint is None else Checkpoint(Path(checkpoint), name, sharded or {})
     if store and (saved := store.load()):
-        position, state = Position(**saved[0]), saved[1]
+        position, state = replace(position, **saved[0]), saved[1]
         del saved  # a device makes its own copy
     ranks.require_alike(lambda: digest([name, position.seed, position.step]), "data, options or checkpoint")
     began = time.monotonic() - position.seconds
-    n_batches = ceil(len(rows) / budget.batch_size)
+    n_batches = position.n_batches
 
     def done() -> float:
         by_steps = position.step / (n_batches * budget.epochs) if budget.epochs else 0

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from fewbits.lm.models.sites import EMBEDDING, FINAL, Site
 from fewbits.lm.models.tokenizers import Tokenizer
+from fewbits.runtime.memory import gpu_memory
 
 Edit = Callable[[Tensor], Tensor]
 PROBE_TOKENS = 11, 23, 37, 51
@@ -52,6 +53,7 @@ class LanguageModel(ABC):
     def _forward(self, ids: Tensor, visits: Mapping[Site, Edit], cache: list | None, first_layer: int) -> Tensor:
         """The logits, with each site's values replaced by visit(values). Blocks before `first_layer` do nothing."""
 
+    @gpu_memory("running the language model", "Lower context or n_components, or set dtype to bfloat16.")
     def run(
         self,
         ids: Tensor,

@@ -7,7 +7,7 @@ import torch
 import transformers
 
 from fewbits.runtime.errors import InputError, first_line
-from fewbits.runtime.memory import total_memory
+from fewbits.runtime.memory import gpu_memory, total_memory
 
 FLOAT32_SHARE = 0.6  # of the memory; the rest is for the dictionary and the batches
 # Where a model that also sees or hears keeps its text model.
@@ -60,6 +60,7 @@ def type_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
+@gpu_memory("loading the language model", "Set dtype to bfloat16, or choose a smaller model.")
 def load_network(
     name: str, device: torch.device, dtype: str | None, revision: str | None
 ) -> "transformers.PreTrainedModel":
