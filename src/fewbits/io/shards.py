@@ -117,7 +117,7 @@ class ShardedRows:
         self.shape = last - first, file.width
 
     @cached_property
-    def _records(self) -> np.ndarray:
+    def records(self) -> np.ndarray:
         return self.file.mapped(*self._bounds)
 
     def __reduce__(self) -> tuple[type, tuple[RowFile, int, int, str]]:
@@ -136,9 +136,9 @@ class ShardedRows:
         if isinstance(key, tuple):
             return self[key[0]][..., key[1]]
         if isinstance(key, slice):
-            records = self._records[key]
+            records = self.records[key]
             return _widened(records) if self.file.half else records["values"].copy()
         # As plain bytes, since NumPy gathers records a field at a time.
-        gathered = self._records.view(np.uint8).reshape(len(self), self.file.record.itemsize)[np.asarray(key)]
+        gathered = self.records.view(np.uint8).reshape(len(self), self.file.record.itemsize)[np.asarray(key)]
         records = np.require(gathered, requirements="CW").view(self.file.record)[..., 0]
         return _widened(records) if self.file.half else records["values"]

@@ -103,6 +103,7 @@ def fit_together(
         raise InputError("dictionaries that are fitted together need sources of one length.")
     shards = [Shard.of(dictionary.n_components, dictionary.shard_features) for dictionary in dictionaries]
     seeds = [ranks.broadcast(dictionary._seed()) for dictionary in dictionaries]
+    in_step = _InStep(streams)
 
     def start(_: int, saved: State | None) -> _Trainers:
         trainers = []
@@ -112,6 +113,10 @@ def fit_together(
             else:
                 trainer = dictionary._trainer_from(Snapshot.from_arrays(_of_number(saved, number), shard), True)
             trainers.append(trainer)
+        if len(devices := {trainer.device for trainer in trainers}) == 1 and devices != {"cpu"}:
+            from fewbits.training.resident import resident  # loads PyTorch
+
+            in_step.streams = resident(streams, devices.pop())
         return _Trainers(trainers)
 
     def identity() -> str:
@@ -120,7 +125,7 @@ def fit_together(
     budget = max((dictionary._budget(len(streams[0])) for dictionary in dictionaries), key=lambda b: b.epochs or 0)
     sharded = _numbered([{} if shard.is_whole else dict.fromkeys(PER_FEATURE, shard.total) for shard in shards])
     verbose = dictionaries[0].verbose
-    learner, history = train(start, _InStep(streams), budget, seeds[0], checkpoint, identity, verbose, sharded)
+    learner, history = train(start, in_step, budget, seeds[0], checkpoint, identity, verbose, sharded)
     for number, (dictionary, (stream, X)) in enumerate(zip(dictionaries, checked)):
         dictionary._finish(learner.trainers[number], stream.sample)
         dictionary._check_columns(X, stream.sample, reset=True)

@@ -55,7 +55,7 @@ def mixed(device: torch.device, wanted: bool) -> AbstractContextManager:
 
 def to_device(array: np.ndarray, device: torch.device) -> torch.Tensor:
     """A copy. From pinned memory it is queued, and the host does not wait for the device."""
-    tensor = torch.tensor(array)
-    if device.type == "cuda" and tensor.nbytes <= MOST_PINNED_BYTES:
-        return tensor.pin_memory().to(device, non_blocking=True)
-    return tensor.to(device)
+    pinned = device.type == "cuda" and array.nbytes <= MOST_PINNED_BYTES
+    tensor = torch.empty(array.shape, dtype=torch.from_numpy(np.empty(0, array.dtype)).dtype, pin_memory=pinned)
+    tensor.numpy()[...] = array
+    return tensor.to(device, non_blocking=pinned)

@@ -36,10 +36,11 @@ def primitives_for(device: str, k: int, spread: np.ndarray | None = None, traini
 
         return CpuPrimitives(spread, training)
     from fewbits.sae.backends.torch import TorchPrimitives
-    from fewbits.training.devices import has_bfloat16, torch_device
+    from fewbits.training.devices import has_bfloat16
 
-    if has_bfloat16(torch_device(device)) and os.environ.get("FEWBITS_TRITON") != "0" and _triton_starts():
+    ops = TorchPrimitives(device, exact=spread is None)
+    if has_bfloat16(ops.device) and os.environ.get("FEWBITS_TRITON") != "0" and _triton_starts():
         from fewbits.sae.backends.triton_check import CheckedPrimitives
 
         return CheckedPrimitives(device, exact=spread is None)
-    return TorchPrimitives(device, exact=spread is None)
+    return ops
