@@ -93,7 +93,7 @@ def _architecture(weights: Weights) -> str:
 
 def write(weights: Weights) -> Files:
     reads, writes = hooks_of(weights.origin)
-    metadata = {
+    metadata: Config = {
         "sae_lens_version": "6.0.0",
         "model_name": weights.model,
         "hook_name": reads,

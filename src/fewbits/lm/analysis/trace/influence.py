@@ -62,7 +62,7 @@ def _leading(values: np.ndarray, share: float) -> np.ndarray:
 
 
 def edge_influence(nodes: pd.DataFrame, edges: np.ndarray) -> np.ndarray:
-    return shares(edges) * np.float32(influence(nodes, edges) + logit_weights(nodes))[:, None]
+    return shares(edges) * (influence(nodes, edges) + logit_weights(nodes)).astype(np.float32)[:, None]
 
 
 def prune(

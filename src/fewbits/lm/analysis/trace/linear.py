@@ -74,7 +74,9 @@ def _jacobian(model: LanguageModel, piece: Piece) -> Tensor:
     seeds = torch.eye(piece.output.shape[1]).to(piece.output)[:, None]
     if piece.gradient(seeds[0]) is None:
         raise _not_linear(model, f"{piece.name} not a function of the stream")
-    return torch.vmap(piece.gradient, chunk_size=JACOBIAN_ROWS)(seeds)[:, 0].float()
+    rows = torch.vmap(piece.gradient, chunk_size=JACOBIAN_ROWS)(seeds)
+    assert rows is not None
+    return rows[:, 0].float()
 
 
 def _weights_of(model: LanguageModel) -> Weights:
