@@ -1,21 +1,9 @@
-import hashlib
 import os
 import shutil
 import tempfile
-from pathlib import Path
 
 import pytest
 from hypothesis import settings
-
-# Numba's cache misses a change in a helper's file, so each version of the kernels gets a cache of its own.
-_sources = sorted((Path(__file__).parents[1] / "src/fewbits/kernels").glob("*.py"))
-_version = hashlib.sha256(b"".join(path.read_bytes() for path in _sources)).hexdigest()[:12]
-os.environ.setdefault("NUMBA_CACHE_DIR", str(Path(__file__).parents[1] / ".numba_cache" / _version))
-
-# Without a GPU, Triton's kernels run under its interpreter. It reads this when it is first imported.
-if not shutil.which("nvidia-smi"):
-    os.environ.setdefault("TRITON_INTERPRET", "1")
-os.environ["SPARSIFY_DISABLE_TRITON"] = "1"  # it is given tensors on the CPU
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")

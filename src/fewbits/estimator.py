@@ -1,7 +1,9 @@
 """What every model shares: scikit-learn's conventions, and one file."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Self, TypeVar, dataclass_transform
+from functools import wraps
+from typing import Any, Protocol, Self, TypeGuard, TypeVar, dataclass_transform, runtime_checkable
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -10,11 +12,12 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 import fewbits
 from fewbits.io.model_files import digest, is_model_file, load_arrays, save_arrays
-from fewbits.io.outputs import Location, claim
+from fewbits.io.outputs import Json, Location, claim
 from fewbits.io.rows import Rows, checked_rows
 from fewbits.runtime.errors import InputError, first_line
 
 T = TypeVar("T")
+Seed = int | np.random.Generator | np.random.RandomState | None
 
 
 @dataclass_transform(field_specifiers=(field,))
@@ -23,7 +26,7 @@ def options(model_class: type[T]) -> type[T]:
     return dataclass(model_class, repr=False, eq=False)
 
 
-def seed_from(random_state: Any) -> int:
+def seed_from(random_state: Seed) -> int:
     if isinstance(random_state, np.random.Generator):
         return int(random_state.integers(2**31))
     try:
@@ -32,7 +35,7 @@ def seed_from(random_state: Any) -> int:
         raise InputError(f"random_state: {first_line(error)}.") from error
 
 
-def _is_array(value: Any) -> bool:
+def _is_array(value: object) -> TypeGuard[np.ndarray]:
     return isinstance(value, np.ndarray) and value.dtype != object
 
 
@@ -40,46 +43,76 @@ def _is_fitted_name(name: str) -> bool:
     return name.endswith("_") and not name.startswith("_")
 
 
+@runtime_checkable
+class _Frame(Protocol):
+    """A DataFrame of any library."""
+
+    columns: object
+
+
+def _all_or_nothing(fit: Callable[..., T]) -> Callable[..., T]:
+    """A fit that is refused or interrupted leaves the model as it was. Fits replace attributes, and never edit them."""
+
+    @wraps(fit)
+    def guarded(self: object, *args: object, **kwargs: object) -> T:
+        before = dict(vars(self))
+        try:
+            return fit(self, *args, **kwargs)
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    return guarded
+
+
 class Model(BaseEstimator):
     """A fitted model is its options and the attributes whose names end in an underscore."""
 
-    random_state: Any
+    random_state: Any  # each model declares it as the command line takes it, though it may be a Seed
     history_: list[dict[str, float]]
-    trained_on_: dict[str, Any]
+    trained_on_: Json
+
+    def __init_subclass__(cls, **kwargs: object) -> None:
+        super().__init_subclass__(**kwargs)
+        if "fit" in vars(cls):
+            cls.fit = _all_or_nothing(vars(cls)["fit"])
+
+    def check_options(self) -> None:
+        """Raise what `fit` would raise for these options, as far as is known without the data."""
 
     def _seed(self) -> int:
         return seed_from(self.random_state)
 
-    def _rows(self, X: Any, reset: bool = False) -> Rows:
+    def _rows(self, X: object, reset: bool = False) -> Rows:
         if not reset:
             check_is_fitted(self)
         rows = checked_rows(X)
         self._check_columns(X, rows, reset)
         return rows
 
-    def _check_columns(self, X: Any, rows: Rows, reset: bool = False) -> None:
+    def _check_columns(self, X: object, rows: Rows, reset: bool = False) -> None:
         try:
-            validate_data(self, X if hasattr(X, "columns") else rows, reset=reset, skip_check_array=True)
+            validate_data(self, X if isinstance(X, _Frame) else rows, reset=reset, skip_check_array=True)
         except ValueError as error:
             raise InputError(str(error)) from error
 
-    def stored_options(self) -> dict[str, Any]:
+    def stored_options(self) -> Json:
         options = self.get_params(deep=False)
         if isinstance(self.random_state, np.random.RandomState | np.random.Generator):
             options["random_state"] = None
         return options
 
-    def _identifying_options(self) -> dict[str, Any]:
+    def _identifying_options(self) -> Json:
         return self.stored_options() | {"verbose": None}
 
     def _run_identity(self, *data_digests: str) -> str:
         """What a checkpoint must share with the fit that resumes it."""
         return digest([self._identifying_options(), *data_digests])
 
-    def contents(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    def contents(self) -> tuple[Json, dict[str, np.ndarray]]:
         """The facts and arrays of its file. The arrays of a dict `a` are named a.key."""
         fitted = {name: value for name, value in vars(self).items() if _is_fitted_name(name)}
-        facts: dict[str, Any] = {"class": type(self).__name__, "options": {}, "fitted": {}}
+        facts: Json = {"class": type(self).__name__, "options": {}, "fitted": {}}
         arrays = {}
         for group, values in ("options", self.stored_options()), ("fitted", fitted):
             for name, value in values.items():
@@ -101,7 +134,7 @@ class Model(BaseEstimator):
             save_arrays(target, *self.contents())
 
     @classmethod
-    def restore(cls, path: Location, facts: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
+    def restore(cls, path: Location, facts: Json, arrays: dict[str, np.ndarray]) -> Self:
         """The model that `save` wrote, from the contents of `path`."""
         try:
             stored = facts["options"] | facts["fitted"]
@@ -113,7 +146,7 @@ class Model(BaseEstimator):
             model = cls(**{name: value for name, value in stored.items() if not name.endswith("_")})
             for name in filter(_is_fitted_name, stored):
                 setattr(model, name, stored[name])
-            if hasattr(model, "feature_names_in_"):
+            if "feature_names_in_" in stored:
                 model.feature_names_in_ = np.array(model.feature_names_in_, object)
             model._check_restored()
         except (KeyError, TypeError, AttributeError, ValueError) as error:
@@ -134,8 +167,8 @@ def load_model(path: Location) -> Any:
     """The model in a file that `save` wrote."""
     facts, arrays = load_arrays(path)
     name = facts.get("class")
-    model_class = getattr(fewbits, name) if name in fewbits.__all__ else None
+    model_class = getattr(fewbits, str(name)) if name in fewbits.__all__ else None
     if not (isinstance(model_class, type) and issubclass(model_class, Model)):
-        held = f"a {name}, which this version does not have" if name else "a checkpoint, not a finished model"
-        raise InputError(f"{path} holds {held}.")
+        content = f"a {name}, which this version does not have" if name else "a checkpoint, not a finished model"
+        raise InputError(f"{path} holds {content}.")
     return model_class.restore(path, facts, arrays)

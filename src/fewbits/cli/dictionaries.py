@@ -30,6 +30,6 @@ def encode(
         .npz for scipy.sparse.load_npz, .npy for a dense array, or .csv for lines of row,atom,value.
     """
     with claim(out, [model, data], overwrite=overwrite, suffixes=CODE_SUFFIXES) as out:
-        dictionary = load_model(model, "transform")
+        dictionary = load_model(model, "inverse_transform")
         rows, _ = dictionary_rows(data, key, dictionary, reading=reading)
         write_codes(out, dictionary.transform(rows))

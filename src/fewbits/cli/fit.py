@@ -5,24 +5,26 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+
+from sklearn.base import DensityMixin
 
 import fewbits
 from fewbits.cli import KINDS
 from fewbits.cli.inputs import apply_reading, density_items, dictionary_rows
 from fewbits.cli.options import Command, CsvReading, Key, Lines, Overwrite, Quiet, options_of, pairs
-from fewbits.io.outputs import check_place, claim, refuse_inputs
+from fewbits.estimator import Model
+from fewbits.io.outputs import Json, check_place, claim, refuse_inputs
 from fewbits.runtime.errors import check_count
 from fewbits.training import ranks
 from fewbits.training.checkpoints import remove_checkpoint
 
 
-def _checkpoint(model: Any, out: Path) -> Path | None:
+def _checkpoint(model: Model, out: Path) -> Path | None:
     return out.with_name(out.name + ".checkpoint") if "checkpoint" in inspect.signature(model.fit).parameters else None
 
 
 @contextmanager
-def _claimed(model: Any, out: Path, overwrite: bool, *inputs: Path | None) -> Iterator[Path]:
+def _claimed(model: Model, out: Path, overwrite: bool, *inputs: Path | None) -> Iterator[Path]:
     model.check_options()
     with claim(out, inputs, overwrite=overwrite, lock=ranks.is_leader()) as path:
         if checkpoint := _checkpoint(model, path):
@@ -30,7 +32,7 @@ def _claimed(model: Any, out: Path, overwrite: bool, *inputs: Path | None) -> It
         yield path
 
 
-def _fit(model: Any, rows: Any, facts: dict[str, Any], data: Path, out: Path, **more: Any) -> None:
+def _fit(model: Model, rows: object, facts: Json, data: Path, out: Path, **more: object) -> None:
     if checkpoint := _checkpoint(model, out):
         more["checkpoint"] = checkpoint
     model.fit(rows, **more)
@@ -41,7 +43,7 @@ def _fit(model: Any, rows: Any, facts: dict[str, Any], data: Path, out: Path, **
             remove_checkpoint(checkpoint)
 
 
-def _dictionary_command(model_class: Any) -> Command:
+def _dictionary_command(model_class: type[Model]) -> Command:
     @options_of(model_class, init=str, coder=str)
     def fit(
         data: Path,
@@ -55,7 +57,7 @@ def _dictionary_command(model_class: Any) -> Command:
         reading: CsvReading | None = None,
         overwrite: Overwrite = False,
         quiet: Quiet = False,
-        **options: Any,
+        **options: object,
     ) -> None:
         """Fit a dictionary to a data file, or to patches of images.
 
@@ -81,7 +83,7 @@ def _dictionary_command(model_class: Any) -> Command:
     return fit
 
 
-def _transcoder_command(model_class: type) -> Command:
+def _transcoder_command(model_class: type[Model]) -> Command:
     @options_of(model_class)
     def fit(
         inputs: Path,
@@ -113,7 +115,7 @@ def _transcoder_command(model_class: type) -> Command:
     return fit
 
 
-def _spelled(text: Any) -> Any:
+def _spelled(text: str) -> object:
     """A word as it is; or numbers, such as 500,500; or pairs, such as a=b,c=d; or JSON, such as {"2": [0, 1]}."""
     if "=" in text and text[:1] != "{":
         return pairs("kinds", text.split(","))
@@ -124,10 +126,10 @@ def _spelled(text: Any) -> Any:
     return {int(k) if k.isdecimal() else k: v for k, v in value.items()} if isinstance(value, dict) else value
 
 
-def _density_command(model_class: Any) -> Command:
+def _density_command(model_class: type[Model]) -> Command:
     spelled = dict.fromkeys(("order", "n_values", "parents", "hidden", "kinds"), str | None)
 
-    @options_of(model_class, skip=vars(CsvReading()), **spelled)  # type: ignore[arg-type]
+    @options_of(model_class, skip=vars(CsvReading()), **spelled)
     def fit(
         data: Path,
         /,
@@ -140,7 +142,7 @@ def _density_command(model_class: Any) -> Command:
         reading: CsvReading | None = None,
         overwrite: Overwrite = False,
         quiet: Quiet = False,
-        **options: Any,
+        **options: object,
     ) -> None:
         """Fit a density model. A list is written as 2,0,1, and kinds as zip=category,note=text.
 
@@ -154,8 +156,8 @@ def _density_command(model_class: Any) -> Command:
         valid
             Items for early stopping and for calibrating p-values. By default some of the data is set aside.
         """
-        model = model_class(**{k: _spelled(v) if k in spelled else v for k, v in options.items()})
-        if hasattr(model, "verbose"):
+        model = model_class(**{k: _spelled(str(v)) if k in spelled else v for k, v in options.items()})
+        if "verbose" in model.get_params():
             model.verbose = not quiet
         apply_reading(model, reading)
         with _claimed(model, out, overwrite, data, valid) as out:
@@ -175,4 +177,4 @@ def __getattr__(name: str) -> Command:
     model_class = getattr(fewbits, KINDS[name][0])
     if name == "transcoder":
         return _transcoder_command(model_class)
-    return (_density_command if hasattr(model_class, "score_samples") else _dictionary_command)(model_class)
+    return (_density_command if issubclass(model_class, DensityMixin) else _dictionary_command)(model_class)

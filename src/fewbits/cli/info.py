@@ -2,8 +2,40 @@
 
 import json
 from pathlib import Path
+from typing import Protocol, runtime_checkable
 
 import fewbits
+from fewbits.cli.inputs import RunLike
+from fewbits.estimator import Model
+from fewbits.io.outputs import Json
+
+
+@runtime_checkable
+class _SweepLike(Protocol):
+    runs: list[RunLike]
+    table: list[Json]
+
+
+@runtime_checkable
+class _FittedTable(Protocol):
+    kinds_: dict[str, str]
+
+
+def _describe(loaded: Model | RunLike | _SweepLike | list[Model]) -> Json:
+    if isinstance(loaded, list):
+        return {"dictionaries": list(map(_describe, loaded))}
+    if isinstance(loaded, _SweepLike):
+        return {"runs": loaded.table}
+    if isinstance(loaded, RunLike):
+        return _describe(loaded.dictionary) | {"metrics": loaded.metrics}
+    facts = {
+        "class": type(loaded).__name__,
+        "options": loaded.stored_options(),
+        "parameters": loaded.n_parameters_,
+        "trained_on": loaded.trained_on_,
+        "last_of_history": loaded.history_[-1] if loaded.history_ else None,
+    }
+    return facts | ({"kinds": loaded.kinds_} if isinstance(loaded, _FittedTable) else {})
 
 
 def info(model: Path, /) -> None:
@@ -14,19 +46,5 @@ def info(model: Path, /) -> None:
     model
         A model file, or a run's folder.
     """
-    loaded = fewbits.load(model)
-    if hasattr(loaded, "runs"):
-        return print(json.dumps({"runs": loaded.table}, indent=2))
-    fitted = getattr(loaded, "dictionary", loaded)
-    facts = {
-        "class": type(fitted).__name__,
-        "options": fitted.stored_options(),
-        "parameters": fitted.n_parameters_,
-        "trained_on": fitted.trained_on_,
-        "last_of_history": fitted.history_[-1] if fitted.history_ else None,
-    }
-    if hasattr(fitted, "kinds_"):
-        facts["kinds"] = fitted.kinds_
-    if fitted is not loaded:
-        facts["metrics"] = loaded.metrics
+    facts = _describe(fewbits.load(model))
     print(json.dumps(facts, indent=2, default=lambda array: f"an array of shape {array.shape}"))

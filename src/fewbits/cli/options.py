@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated
 
 import docstring_parser
 from cyclopts import Parameter
@@ -50,16 +50,18 @@ def pairs(option: str, texts: list[str]) -> dict[str, str]:
     return {name: value for name, _, value in (text.partition("=") for text in texts)}
 
 
-def options_of(*sources: Any, skip: Collection[str] = (), **overrides: Any) -> Callable[[Command], Command]:
+def options_of(
+    *sources: Callable[..., object], skip: Collection[str] = (), **overrides: object
+) -> Callable[[Command], Command]:
     """Give a command's **options the optional parameters of `sources`. `overrides` are narrower types for some."""
 
     def decorate(command: Command) -> Command:
-        own = inspect.signature(command).parameters
-        parameters = {name: p for name, p in own.items() if p.kind != p.VAR_KEYWORD}
+        declared = inspect.signature(command).parameters
+        parameters = {name: p for name, p in declared.items() if p.kind != p.VAR_KEYWORD}
         for source in sources:
             helps = {
                 entry.arg_name: " ".join((entry.description or "").split())
-                for owner in reversed(getattr(source, "__mro__", [source]))
+                for owner in reversed(source.__mro__ if isinstance(source, type) else [source])
                 for entry in docstring_parser.parse(inspect.getdoc(owner), docstring_parser.Style.NUMPYDOC).params
             }
             for name, p in inspect.signature(source).parameters.items():

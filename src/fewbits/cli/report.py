@@ -5,6 +5,7 @@ from pathlib import Path
 import fewbits
 from fewbits.cli.inputs import density_items, dictionary_rows, load_model
 from fewbits.cli.options import Key, Lines, Overwrite, Reading
+from fewbits.dictionary.base import Dictionary
 from fewbits.io.outputs import claim
 from fewbits.reports.models import page_path
 
@@ -35,7 +36,7 @@ def report(
     """
     with claim(page_path(out), [model, data], overwrite=overwrite):
         fitted = load_model(model, reading=reading)
-        if hasattr(fitted, "score_samples"):
+        if not isinstance(fitted, Dictionary):
             rows, _ = density_items(data, key, fitted, lines=lines, reading=reading)
         else:
             rows, _ = dictionary_rows(data, key, fitted, REPORTED_PATCHES, reading=reading)

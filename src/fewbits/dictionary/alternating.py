@@ -2,16 +2,17 @@
 
 import time
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from fewbits.dictionary.base import Dictionary
 from fewbits.dictionary.codes import residuals, squared_errors, unit_rows
 from fewbits.dictionary.dct import dct_dictionary
 from fewbits.dictionary.escape import Escape
-from fewbits.io.rows import Rows, checked_rows, float_type, sample_rows
+from fewbits.io.rows import Rows, check_not_tiny, checked_rows, float_type, sample_rows
 from fewbits.runtime.errors import InputError, check_amount, check_choice, check_count
 from fewbits.runtime.memory import require_memory
 from fewbits.runtime.progress import progress
@@ -24,8 +25,8 @@ class AlternatingDictionary(Dictionary):
     """A subclass gives a coder and an atom update. The defaults here are for atoms that are directions."""
 
     n_components: int
-    max_iter: Any
-    init: Any
+    max_iter: int | None
+    init: str | ArrayLike
     escape: bool
     tol: float
     verbose: bool
@@ -46,7 +47,7 @@ class AlternatingDictionary(Dictionary):
         atoms[~atoms.any(axis=1), 0] = 1
         return atoms
 
-    def _squared_gaps(self, some: np.ndarray, atoms: np.ndarray) -> np.ndarray:
+    def _squared_distances(self, some: np.ndarray, atoms: np.ndarray) -> np.ndarray:
         return 1 - (some @ atoms.T) ** 2
 
     def _replacements(self, rows: np.ndarray, residual: np.ndarray) -> np.ndarray:
@@ -62,7 +63,8 @@ class AlternatingDictionary(Dictionary):
         """Drop whatever is remembered of these atoms, which were `before`."""
 
     def _iterations(self, n_rows: int) -> int:
-        return self.max_iter
+        """The most to run."""
+        return self.max_iter or 0
 
     def check_options(self) -> None:
         """Raise what `fit` would raise for these options."""
@@ -72,14 +74,17 @@ class AlternatingDictionary(Dictionary):
         if isinstance(self.init, str):
             check_choice("init", self.init, self._inits)
 
-    def _drawn_atoms(self, rows: Rows, generator: np.random.Generator) -> np.ndarray:
+    def _sampled_atoms(self, rows: Rows, generator: np.random.Generator) -> np.ndarray:
         """Different rows of the data, and random directions if there are too few."""
-        drawn = unit_rows(generator.permutation(sample_rows(rows, 2 * self.n_components, generator)).astype(np.float64))
-        drawn = drawn[np.sort(np.unique(drawn.round(6), axis=0, return_index=True)[1])]
-        drawn = drawn[drawn.any(axis=1)][: self.n_components]
-        return np.vstack([drawn, generator.standard_normal((self.n_components - len(drawn), rows.shape[1]))])
+        sample = generator.permutation(sample_rows(rows, 2 * self.n_components, generator))
+        directions = unit_rows(sample.astype(np.float64))
+        _, distinct = np.unique(directions.round(6), axis=0, return_index=True)
+        directions = directions[np.sort(distinct)]
+        atoms = directions[directions.any(axis=1)][: self.n_components]
+        return np.vstack([atoms, generator.standard_normal((self.n_components - len(atoms), rows.shape[1]))])
 
     def _first_atoms(self, rows: Rows, generator: np.random.Generator) -> np.ndarray:
+        check_not_tiny(rows)
         shape = self.n_components, rows.shape[1]
         require_memory(32 * shape[0] * shape[1], f"{shape[0]:,} atoms of {shape[1]:,} values")
         if not isinstance(self.init, str):
@@ -91,12 +96,14 @@ class AlternatingDictionary(Dictionary):
             side = round(shape[1] ** 0.5)
             atoms = dct_dictionary((side, side) if side**2 == shape[1] else shape[1], shape[0])
         else:
-            atoms = self._drawn_atoms(rows, generator)
+            atoms = self._sampled_atoms(rows, generator)
         return self._as_atoms(np.array(atoms, np.float64, order="C")).astype(float_type(rows))
 
     def _iterate(self, batches: Iterator[Rows], atoms: np.ndarray, whole: Rows | None) -> dict[str, float]:
         """Code and refit each batch, and then replace the atoms that none used."""
-        uses, figures, n_rows = np.zeros(len(atoms), np.int64), {"squared_error": 0.0, "objective": 0.0}, 0
+        uses = np.zeros(len(atoms), np.int64)
+        figures = {"squared_error": 0.0, "objective": 0.0}
+        n_rows = 0
         for batch in batches:
             codes = self._code_with(batch, atoms)
             errors = squared_errors(batch, codes, atoms)
@@ -118,12 +125,13 @@ class AlternatingDictionary(Dictionary):
             self._forget(replaced, atoms[replaced])
             atoms[replaced] = self._replacements(worst[lacking], residual[lacking])
 
-    def fit(self, X: Any, y: None = None) -> Self:
+    def fit(self, X: ArrayLike, y: None = None) -> Self:
         """Learn atoms from the rows of X, starting afresh."""
         self.check_options()
         rows = self._rows(X, reset=True)
-        generator, began = np.random.default_rng(self._seed()), time.monotonic()
-        iterations, history = self._iterations(len(rows)), []
+        generator = np.random.default_rng(self._seed())
+        iterations = self._iterations(len(rows))
+        history, began = [], time.monotonic()
         with serial_blas(), progress("Learning", self.verbose) as update:
             atoms = self._first_atoms(rows, generator)
             escape, last = Escape(self, generator), np.inf
@@ -131,14 +139,14 @@ class AlternatingDictionary(Dictionary):
                 before = atoms.copy()
                 figures = self._iterate(self._batches(rows, generator), atoms, rows)
                 gain, last = last - figures["objective"], figures["objective"]
-                # A greedy coder can make the objective rise a little without having settled.
-                settled = abs(gain) <= self.tol * last or np.array_equal(atoms, before)
+                # A greedy coder can make the objective rise a little without having converged.
+                converged = abs(gain) <= self.tol * last or np.array_equal(atoms, before)
                 moves = 0
-                if self.escape and iteration < iterations and (settled or gain < STALLED * last):
-                    moves = escape.attempt(self._escape_rows(rows, generator), atoms, thorough=settled)
+                if self.escape and iteration < iterations and (converged or gain < STALLED * last):
+                    moves = escape.attempt(self._escape_rows(rows, generator), atoms, thorough=converged)
                 history.append({"iteration": iteration, "seconds": time.monotonic() - began, **figures, "moves": moves})
                 update(iteration / iterations)
-                if settled and not moves:
+                if converged and not moves:
                     break
         self.components_, self.history_, self.n_iter_ = atoms, history, len(history)
         self.trained_on_ = {"rows": len(rows), "columns": rows.shape[1]}

@@ -2,16 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from math import ceil
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 from scipy import sparse
 
 from fewbits.dictionary.codes import Entries, stack_codes
-from fewbits.dictionary.ista import ista_coder
 from fewbits.io.rows import Rows, as_rows, check_finite, checked_rows, float_type
 from fewbits.kernels import active_set, pursuit
 from fewbits.kernels.lanes import aligned_zeros, padded
+from fewbits.kernels.shrink import shrink
+from fewbits.kernels.sparse import squared_lengths
 from fewbits.runtime.errors import InputError, check_amount, check_choice, check_count
 from fewbits.runtime.threads import map_blocks
 
@@ -23,12 +25,54 @@ TAKES = dict.fromkeys(GREEDY, ("k", "max_error")) | {
 }
 LARGEST_GRAM = 2**30  # bytes
 BLOCK_CORRELATIONS = 2**18  # they stay in cache between the product and the pursuit
+ISTA_TOLERANCE = {4: 1e-5, 8: 1e-8}  # on the optimality condition, relative to the signal, by the size of a float
+BlockCoder = Callable[[np.ndarray, np.ndarray | None], Entries]  # from rows, and which entries are known, to codes
 
 
 def _fill_gram(gram: np.ndarray, columns: np.ndarray, part: slice) -> None:
     """These rows from the diagonal on, and their mirror image."""
     np.matmul(columns.T[part], columns[:, part.start :], out=gram[part, part.start :])
     gram[part.stop :, part] = gram[part, part.stop : len(gram)].T
+
+
+def _ista_coder(
+    atoms: np.ndarray, dtype: DTypeLike, alpha: float, positive: bool, max_iter: int, momentum: bool
+) -> BlockCoder:
+    """The lasso by gradient steps and soft thresholds."""
+    exact = np.asarray(atoms, np.float64)
+    norm = np.sqrt(np.linalg.eigvalsh(exact.T @ exact if len(exact) > exact.shape[1] else exact @ exact.T)[-1]) or 1.0
+    scaled = (exact / norm).astype(dtype)  # so that the safe step is 1
+    tolerance = max(
+        ISTA_TOLERANCE[scaled.itemsize] * np.sqrt(squared_lengths(scaled).max()), 4 * np.finfo(scaled.dtype).eps
+    )
+
+    def code(block: np.ndarray, known: np.ndarray | None) -> Entries:
+        signals = np.array(block, dtype, order="C")
+        lengths = np.sqrt(squared_lengths(signals))
+        lengths[lengths == 0] = 1
+        signals /= lengths[:, None]
+        thresholds = np.minimum(alpha / norm / lengths, 2).astype(dtype)
+        finished, codes, lookahead = np.zeros((3, len(signals), len(scaled)), dtype)
+        unconverged, ages = np.arange(len(signals)), np.zeros(len(signals))
+        for _ in range(max_iter):
+            residual = signals - lookahead @ scaled
+            if known is not None:
+                residual *= known[unconverged]
+            steps = shrink(codes, lookahead, residual @ scaled.T, thresholds, ages, bool(positive), bool(momentum))
+            moving = steps > tolerance
+            if not moving.all():  # each row stops on its own, so that its code does not depend on the others
+                finished[unconverged[~moving]] = codes[~moving]
+                unconverged, signals, codes, lookahead, thresholds, ages = (
+                    array[moving] for array in (unconverged, signals, codes, lookahead, thresholds, ages)
+                )
+                if not len(unconverged):
+                    break
+        finished[unconverged] = codes
+        rows, indices = finished.nonzero()
+        values = finished[rows, indices] * (lengths[rows] / norm)
+        return np.bincount(rows, minlength=len(finished)), indices.astype(np.int32), values
+
+    return code
 
 
 @dataclass(frozen=True)
@@ -74,17 +118,16 @@ class Coder:
                 return code(rows[part], None)
             return code(np.where(known[part], rows[part], 0), np.array(known[part], order="C"))
 
-        most = max(128, BLOCK_CORRELATIONS // max(atoms.shape))
-        size = min(most, max(32, -(-len(rows) // 4)))  # a small batch is shared out too
+        cached_rows = max(128, BLOCK_CORRELATIONS // max(atoms.shape))
+        size = min(cached_rows, max(32, ceil(len(rows) / 4)))  # a small batch is shared out too
         return stack_codes(map_blocks(block, len(rows), size), len(atoms), dtype)
 
-    def prepare(
-        self, atoms: np.ndarray, dtype: Any, n_rows: int, masked: bool = False
-    ) -> Callable[[np.ndarray, Any], Entries]:
+    def prepare(self, atoms: np.ndarray, dtype: DTypeLike, n_rows: int, masked: bool = False) -> BlockCoder:
         """A function from a block of rows, and their mask or None, to their codes."""
         if self.method == "ista":
-            return ista_coder(atoms, dtype, self.alpha or 0, self.positive, self.max_iter, self.momentum)
-        (n_atoms, dim), greedy = atoms.shape, self.method in GREEDY
+            return _ista_coder(atoms, dtype, self.alpha or 0, self.positive, self.max_iter, self.momentum)
+        n_atoms, dim = atoms.shape
+        greedy = self.method in GREEDY
         if self.method == "basis_pursuit":
             dtype = np.float64  # its last steps are below float32's precision
         lengths = np.sqrt(np.einsum("ij,ij->i", atoms, atoms, dtype=np.float64))
@@ -120,15 +163,15 @@ class Coder:
 
 
 def sparse_code(
-    X: Any,
-    atoms: Any,
+    X: ArrayLike,
+    atoms: ArrayLike,
     method: str = "omp",
     *,
     k: int | None = None,
     max_error: float | None = None,
     alpha: float | None = None,
     positive: bool = False,
-    missing: Any = None,
+    missing: ArrayLike | None = None,
     max_iter: int = 2000,
     momentum: bool = True,
 ) -> sparse.csr_array:
@@ -149,14 +192,14 @@ def sparse_code(
     """
     coder = Coder(method, k, max_error, alpha, positive, max_iter, momentum)
     rows = as_rows(X, vector=True)
-    atoms = checked_rows(atoms, "atoms")[:]
-    if rows.shape[1] != atoms.shape[1]:
-        raise InputError(f"X has {rows.shape[1]} columns, but the atoms have {atoms.shape[1]}. Atoms are rows.")
+    matrix = checked_rows(atoms, "atoms")[:]
+    if rows.shape[1] != matrix.shape[1]:
+        raise InputError(f"X has {rows.shape[1]} columns, but the atoms have {matrix.shape[1]}. Atoms are rows.")
     known = None
     if missing is not None:
-        missing = np.asarray(missing)
-        if missing.shape not in (rows.shape, rows.shape[1:]) or missing.dtype != bool:
-            raise InputError(f"missing must be booleans of shape {rows.shape}, not {missing.dtype} of {missing.shape}.")
-        known = np.broadcast_to(~missing, rows.shape)
+        mask = np.asarray(missing)
+        if mask.shape not in (rows.shape, rows.shape[1:]) or mask.dtype != bool:
+            raise InputError(f"missing must be booleans of shape {rows.shape}, not {mask.dtype} of {mask.shape}.")
+        known = np.broadcast_to(~mask, rows.shape)
     check_finite(rows, known=known)
-    return coder(rows, atoms, known)
+    return coder(rows, matrix, known)

@@ -1,9 +1,9 @@
 """Sparse codes: putting them together, and what they leave unexplained."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy import sparse
 
 from fewbits.io.rows import Rows
@@ -14,7 +14,7 @@ Entries = tuple[np.ndarray, np.ndarray, np.ndarray]  # each row's count, and the
 BLOCK_VALUES = 2**17
 
 
-def stack_codes(parts: Sequence[Entries], n_atoms: int, dtype: Any) -> sparse.csr_array:
+def stack_codes(parts: Sequence[Entries], n_atoms: int, dtype: DTypeLike) -> sparse.csr_array:
     counts, indices, values = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts))
     starts = np.zeros(len(counts) + 1, np.int32 if len(indices) < 2**31 else np.int64)
     np.cumsum(counts, out=starts[1:])
@@ -34,11 +34,11 @@ def squared_errors(
     negated = -codes.data
 
     def block(part: slice) -> np.ndarray:
-        left = np.array(rows[part], atoms.dtype, order="C")
-        add_decoded(left, codes.indptr[part.start :], codes.indices, negated, atoms)
+        difference = np.array(rows[part], atoms.dtype, order="C")
+        add_decoded(difference, codes.indptr[part.start :], codes.indices, negated, atoms)
         if residual is not None:
-            residual[part] = left
-        return squared_lengths(left)
+            residual[part] = difference
+        return squared_lengths(difference)
 
     return np.concatenate(map_blocks(block, len(rows), max(1, BLOCK_VALUES // rows.shape[1])))
 

@@ -1,9 +1,10 @@
 """k-means: the dictionary whose code is one nearest atom, with weight 1."""
 
+from collections.abc import Callable
 from dataclasses import KW_ONLY
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from fewbits.dictionary.alternating import AlternatingDictionary
@@ -17,7 +18,7 @@ SEEDING_ROWS = 20  # for each centre
 SEEDING_WIDTH = 128
 
 
-def _ranked_distances(atoms: np.ndarray) -> Any:
+def _ranked_distances(atoms: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     """A function giving squared distances up to a scale and a constant for each row."""
     origin = atoms.mean(axis=0)  # far from the origin, the expanded square would lose every digit
     size = float(np.abs(atoms - origin).max()) or 1.0
@@ -25,9 +26,9 @@ def _ranked_distances(atoms: np.ndarray) -> Any:
     columns, offsets = -2 * scaled.T / size, squared_lengths(scaled).astype(atoms.dtype)
 
     def distances(rows: np.ndarray) -> np.ndarray:
-        found = (rows - origin) @ columns
-        found += offsets
-        return found
+        squares = (rows - origin) @ columns
+        squares += offsets
+        return squares
 
     return distances
 
@@ -57,7 +58,7 @@ class KMeans(AlternatingDictionary):
     _inits = ("k-means++", "data")
 
     n_components: int = 8
-    init: Any = "k-means++"
+    init: str | ArrayLike = "k-means++"
     _: KW_ONLY
     max_iter: int = 100
     escape: bool = True
@@ -65,7 +66,7 @@ class KMeans(AlternatingDictionary):
     random_state: int | None = None
     verbose: bool = False
 
-    def _drawn_atoms(self, rows: Rows, generator: np.random.Generator) -> np.ndarray:
+    def _sampled_atoms(self, rows: Rows, generator: np.random.Generator) -> np.ndarray:
         sample = sample_rows(rows, max(SEEDING_ROWS * self.n_components, 4096), generator).astype(np.float64)
         if self.init == "data" or len(sample) <= self.n_components:
             return sample[np.resize(generator.permutation(len(sample)), self.n_components)]
@@ -95,14 +96,14 @@ class KMeans(AlternatingDictionary):
     def _as_atoms(self, vectors: np.ndarray) -> np.ndarray:
         return vectors
 
-    def _squared_gaps(self, some: np.ndarray, atoms: np.ndarray) -> np.ndarray:
-        gaps = _ranked_distances(atoms)(some)
-        return gaps - gaps.min(axis=1, keepdims=True)  # each is at distance 0 from itself
+    def _squared_distances(self, some: np.ndarray, atoms: np.ndarray) -> np.ndarray:
+        distances = _ranked_distances(atoms)(some)
+        return distances - distances.min(axis=1, keepdims=True)  # each is at distance 0 from itself
 
     def _replacements(self, rows: np.ndarray, residual: np.ndarray) -> np.ndarray:
         return rows
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: ArrayLike) -> np.ndarray:
         """The number of each row's nearest centre."""
         return self.transform(X).indices
 

@@ -2,16 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY
-from typing import Any
 
 import numpy as np
 import scipy.linalg
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from fewbits.dictionary.alternating import AlternatingDictionary
 from fewbits.dictionary.coders import GREEDY, Coder
 from fewbits.dictionary.codes import residuals, unit_rows
 from fewbits.estimator import options
+from fewbits.io.outputs import Json
 from fewbits.io.rows import Rows
 from fewbits.kernels.atoms import power_sweep
 from fewbits.kernels.sparse import by_column
@@ -26,13 +27,13 @@ def exact_sweep(
 ) -> None:
     """Each atom in turn becomes the first singular vector of what its users lack without it."""
     for atom, first, last in zip(atoms, starts, starts[1:]):
-        share = residual[rows[first:last]] + np.outer(values[first:last].astype(np.float64), atom)
-        if share.any():
-            side = share if len(share) < len(atom) else share.T
+        target = residual[rows[first:last]] + np.outer(values[first:last].astype(np.float64), atom)
+        if target.any():
+            side = target if len(target) < len(atom) else target.T
             vector = scipy.linalg.eigh(side @ side.T, subset_by_index=[len(side) - 1] * 2)[1].T
-            vector = unit_rows(vector @ share if side is share else vector)[0]
+            vector = unit_rows(vector @ target if side is target else vector)[0]
             atom[:] = vector * np.copysign(1, vector @ atom)
-            residual[rows[first:last]] = share - np.outer(share @ atom, atom)
+            residual[rows[first:last]] = target - np.outer(target @ atom, atom)
 
 
 @options
@@ -69,9 +70,9 @@ class KSVD(AlternatingDictionary):
 
     n_components: int = 256
     k: int | None = 8
-    coder: str | Callable[[np.ndarray, np.ndarray], Any] = "omp"
+    coder: str | Callable[[np.ndarray, np.ndarray], ArrayLike | sparse.sparray] = "omp"
     max_iter: int = 20
-    init: Any = "data"
+    init: str | ArrayLike = "data"
     escape: bool = True
     _: KW_ONLY
     max_error: float | None = None
@@ -115,7 +116,7 @@ class KSVD(AlternatingDictionary):
         else:
             exact_sweep(*problem)
 
-    def stored_options(self) -> dict[str, Any]:
+    def stored_options(self) -> Json:
         if callable(self.coder):
             raise InputError("a function cannot be saved as the coder. Name one first: set_params(coder='omp').")
         return super().stored_options()

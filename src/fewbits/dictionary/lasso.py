@@ -1,10 +1,12 @@
 """Dictionary learning with an L1 penalty, in full batches or online (Mairal et al. 2010)."""
 
 from collections.abc import Iterator
-from dataclasses import KW_ONLY
-from typing import Any, Self
+from dataclasses import KW_ONLY, field
+from math import ceil
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from fewbits.dictionary.alternating import AlternatingDictionary
@@ -13,11 +15,11 @@ from fewbits.dictionary.codes import squared_errors
 from fewbits.estimator import options
 from fewbits.io.rows import Rows, block_rows, sample_rows
 from fewbits.kernels.atoms import add_statistics, least_squares_sweep
-from fewbits.runtime.errors import check_choice, check_count
+from fewbits.runtime.errors import InputError, check_choice, check_count
 from fewbits.runtime.memory import require_memory
 from fewbits.runtime.threads import blocks, serial_blas
 
-FEWEST_BATCHES = 8  # with fewer, the rows are one batch
+MIN_BATCHES = 8  # with fewer, the rows are one batch
 FULL_ITERATIONS, ONLINE_STEPS = 50, 600
 FORGETTING = 10  # the batch of step s counts as (s / now) ** FORGETTING, since it was coded with older atoms
 ESCAPE_ROWS = 40  # for each atom, when learning online
@@ -29,14 +31,16 @@ class _Statistics:
 
     def __init__(self, atoms: np.ndarray) -> None:
         require_memory(8 * len(atoms) ** 2, f"the products of {len(atoms):,} atoms")
-        self.of_codes, self.of_rows = np.zeros((len(atoms), len(atoms))), np.zeros(atoms.shape)
+        self.code_products, self.row_products = np.zeros((len(atoms), len(atoms))), np.zeros(atoms.shape)
 
     def refit(self, rows: Rows, codes: sparse.csr_array, atoms: np.ndarray, sweeps: int) -> None:
         for part in blocks(len(rows), block_rows(rows)):
             block = np.array(rows[part], atoms.dtype, order="C")
-            add_statistics(self.of_codes, self.of_rows, codes.indptr[part.start :], codes.indices, codes.data, block)
+            add_statistics(
+                self.code_products, self.row_products, codes.indptr[part.start :], codes.indices, codes.data, block
+            )
         for _ in range(sweeps):
-            least_squares_sweep(self.of_codes, self.of_rows, atoms)
+            least_squares_sweep(self.code_products, self.row_products, atoms)
 
 
 @options
@@ -75,12 +79,13 @@ class LassoDictionary(AlternatingDictionary):
     _: KW_ONLY
     max_iter: int | None = None
     batch_size: int | None = 512
-    init: Any = "data"
+    init: str | ArrayLike = "data"
     escape: bool = True
     positive: bool = False
     tol: float = 1e-6
     random_state: int | None = None
     verbose: bool = False
+    _statistics: _Statistics | None = field(default=None, init=False)
 
     def _coder(self) -> Coder:
         return Coder(self.coder, alpha=self.alpha, positive=self.positive)
@@ -92,13 +97,13 @@ class LassoDictionary(AlternatingDictionary):
         self._coder()
 
     def _n_batches(self, n_rows: int) -> int:
-        n_batches = -(-n_rows // (self.batch_size or n_rows))
-        return n_batches if n_batches >= FEWEST_BATCHES else 1
+        n_batches = ceil(n_rows / (self.batch_size or n_rows))
+        return n_batches if n_batches >= MIN_BATCHES else 1
 
     def _iterations(self, n_rows: int) -> int:
         if self.max_iter is not None:
             return self.max_iter
-        return min(FULL_ITERATIONS, -(-ONLINE_STEPS // self._n_batches(n_rows)))
+        return min(FULL_ITERATIONS, ceil(ONLINE_STEPS / self._n_batches(n_rows)))
 
     def _batches(self, rows: Rows, generator: np.random.Generator) -> Iterator[Rows]:
         if (n_batches := self._n_batches(len(rows))) == 1:
@@ -123,37 +128,40 @@ class LassoDictionary(AlternatingDictionary):
     def _learn(self, batch: Rows, codes: sparse.csr_array, atoms: np.ndarray, online: bool) -> None:
         if not online:
             return self._refit(batch, codes, atoms)
-        if not hasattr(self, "_statistics"):
+        if self._statistics is None:
             self._statistics = _Statistics(atoms)
             # Rows that the present atoms fit exactly stand in for the past, so that one batch cannot undo it.
             weight = np.sum(codes.data.astype(np.float64) ** 2) / len(atoms) * (1 + self.n_steps_ / FORGETTING)
-            np.fill_diagonal(self._statistics.of_codes, weight)
-            self._statistics.of_rows += weight * atoms
+            np.fill_diagonal(self._statistics.code_products, weight)
+            self._statistics.row_products += weight * atoms
         self.n_steps_ += 1
         kept = (1 - 1 / (self.n_steps_ + FORGETTING)) ** FORGETTING
-        self._statistics.of_codes *= kept
-        self._statistics.of_rows *= kept
+        self._statistics.code_products *= kept
+        self._statistics.row_products *= kept
         self._statistics.refit(batch, codes, atoms, sweeps=1)
 
     def _forget(self, replaced: np.ndarray, before: np.ndarray) -> None:
-        if hasattr(self, "_statistics"):
+        if self._statistics is not None:
             statistics = self._statistics
-            statistics.of_rows -= statistics.of_codes[:, replaced] @ before
-            statistics.of_rows[replaced] = statistics.of_codes[replaced] = statistics.of_codes[:, replaced] = 0
+            statistics.row_products -= statistics.code_products[:, replaced] @ before
+            statistics.row_products[replaced] = 0
+            statistics.code_products[replaced] = statistics.code_products[:, replaced] = 0
 
-    def fit(self, X: Any, y: None = None) -> Self:
+    def fit(self, X: ArrayLike, y: None = None) -> Self:
         """Learn atoms from the rows of X, starting afresh."""
-        self.__dict__.pop("_statistics", None)
+        self._statistics = None
         self.n_steps_ = 0
         super().fit(X)
-        self.__dict__.pop("_statistics", None)
+        self._statistics = None
         self.n_steps_ = max(self.n_steps_, self.n_iter_ * FORGETTING)
         return self
 
-    def partial_fit(self, X: Any, y: None = None) -> Self:
+    def partial_fit(self, X: ArrayLike, y: None = None) -> Self:
         """One online step on the batch X."""
         self.check_options()
-        fitted = hasattr(self, "components_")
+        fitted = self.__sklearn_is_fitted__()
+        if fitted and self.n_components != len(self.components_):
+            raise InputError("n_components cannot change between calls of partial_fit. Call fit to start anew.")
         rows = self._rows(X, reset=not fitted)
         with serial_blas():
             if not fitted:
@@ -162,8 +170,8 @@ class LassoDictionary(AlternatingDictionary):
             atoms, rows = self.components_, np.asarray(rows[:], self.components_.dtype)
             self.history_.append(self._iterate(iter([rows]), atoms, None))
             period = IDLE_ROWS * len(atoms)
-            if self.trained_on_["rows"] % period + len(rows) >= period:
-                energies = self._statistics.of_codes.diagonal()
+            if self._statistics and self.trained_on_["rows"] % period + len(rows) >= period:
+                energies = self._statistics.code_products.diagonal()
                 idle = np.flatnonzero(energies < 1e-3 * np.median(energies))
                 self._replace(idle, rows, squared_errors(rows, self._code(rows), atoms), atoms)
         self.trained_on_["rows"] += len(rows)

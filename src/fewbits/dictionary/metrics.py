@@ -1,16 +1,16 @@
 """One yardstick for every dictionary."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from fewbits.io.rows import Rows, block_rows, sample_rows
 from fewbits.runtime.threads import blocks
 
 OUTLIER_DISTANCE = 4  # times the usual distance from the median row
 SAMPLE_ROWS = 8192
-Reconstruct = Callable[[np.ndarray], tuple[Any, np.ndarray]]  # rows to their codes and their reconstruction
+Reconstruct = Callable[[np.ndarray], tuple[sparse.csr_array | np.ndarray, np.ndarray]]  # to codes and reconstruction
 
 
 def ordinary_test(sample: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
@@ -35,7 +35,7 @@ class _Variance:
 
     def __init__(self) -> None:
         self.n, self.error, self.spread = 0, 0.0, 0.0
-        self.mean: Any = 0.0
+        self.mean: np.ndarray | float = 0.0
 
     def add(self, rows: np.ndarray, errors: np.ndarray) -> None:
         if len(rows):

@@ -5,20 +5,19 @@ import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from fewbits.io.outputs import Location, begins_with, replacing, to_json
+from fewbits.io.outputs import Json, Location, begins_with, replacing, to_json
 from fewbits.runtime.errors import InputError, first_line
 from fewbits.runtime.memory import require_memory
 
 FORMAT_VERSION = 1
 
 
-def digest(facts: Any, arrays: Mapping[str, np.ndarray] | None = None) -> str:
+def digest(facts: object, arrays: Mapping[str, np.ndarray] | None = None) -> str:
     """SHA-256 of JSON facts and of named arrays, with their types and shapes."""
     total = hashlib.sha256(json.dumps(facts, sort_keys=True, default=to_json).encode())
     for name, array in sorted((arrays or {}).items()):
@@ -36,7 +35,7 @@ def is_model_file(path: Path) -> bool:
     return begins_with(path, b'"fewbits":"')
 
 
-def save_arrays(path: Location, facts: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
+def save_arrays(path: Location, facts: Mapping[str, object], arrays: Mapping[str, np.ndarray]) -> None:
     # safetensors writes any other memory order wrongly, without a word.
     ordered = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     text = json.dumps({"format_version": FORMAT_VERSION, **facts}, default=to_json)
@@ -47,7 +46,7 @@ def save_arrays(path: Location, facts: Mapping[str, Any], arrays: Mapping[str, n
             raise OSError(errno.EIO, first_line(error)) from error
 
 
-def load_arrays(path: Location) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def load_arrays(path: Location) -> tuple[Json, dict[str, np.ndarray]]:
     if not Path(path).is_file():
         raise InputError(f"{path}: no such file.")
     require_memory(Path(path).stat().st_size, f"the contents of {path}")

@@ -1,6 +1,7 @@
 """Arrays of rows, checked once at the door and never copied whole."""
 
 import hashlib
+import sys
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from fewbits.runtime.threads import blocks, map_blocks
 
 Rows = np.ndarray | ShardedRows
 BLOCK_VALUES = 2**21
+LARGEST = 1e140  # beyond this, or below its inverse, sums of squares leave float64's range
 
 
 def block_rows(rows: Rows) -> int:
@@ -22,7 +24,8 @@ def as_rows(data: Any, name: str = "X", vector: bool = False) -> Rows:
     """A two-dimensional array of real numbers. The messages use the phrases that scikit-learn's checks expect."""
     if sparse.issparse(data):
         raise InputError(f"{name} is sparse, but dense data is required. Use .toarray().")
-    if hasattr(data, "detach"):  # a PyTorch tensor, perhaps on a device, or of a type that NumPy lacks
+    torch = sys.modules.get("torch")  # if it is not loaded, there are no tensors
+    if torch and isinstance(data, torch.Tensor):  # perhaps on a device, or of a type that NumPy lacks
         data = data.detach().cpu()
         data = data.float() if data.is_floating_point() and data.element_size() < 4 else data
     if np.ma.is_masked(data):
@@ -38,7 +41,7 @@ def as_rows(data: Any, name: str = "X", vector: bool = False) -> Rows:
     if rows.dtype.kind not in "buif":
         raise InputError(f"{name} holds {rows.dtype.name} values, but numbers are needed.")
     if vector and rows.ndim == 1:
-        rows = rows[None]
+        rows = rows[:][None]
     if rows.ndim != 2:
         raise InputError(f"{name} has shape {rows.shape}, but a 2D array is needed. Reshape your data to rows.")
     if not len(rows) or not rows.shape[1]:
@@ -52,22 +55,36 @@ def check_finite(rows: Rows, name: str = "X", known: np.ndarray | None = None) -
         return
 
     def faults(part: slice) -> tuple[int, int, int]:
-        finite = np.isfinite(rows[part])
+        finite = np.isfinite(rows[part]) if rows.dtype.itemsize < 8 else np.abs(rows[part]) <= LARGEST
         if known is not None:
             finite |= ~known[part]
         row, column = divmod(int(finite.argmin()), rows.shape[1])
         return finite.size - int(np.count_nonzero(finite)), part.start + row, column
 
-    if rows.dtype.kind == "f" and (found := [f for f in map_blocks(faults, len(rows), block_rows(rows)) if f[0]]):
-        _, row, column = found[0]
-        more = sum(count for count, _, _ in found) - 1
+    results = map_blocks(faults, len(rows), block_rows(rows)) if rows.dtype.kind == "f" else []
+    if faulty := [result for result in results if result[0]]:
+        _, row, column = faulty[0]
+        value = rows[row][column]
+        more = sum(count for count, _, _ in faulty) - 1
+        place = f"in row {row}, column {column}{f' (and {more} more)' if more else ''}"
+        if np.isfinite(value):
+            raise InputError(f"{name} has {value:g} {place}, which is too large to square. Rescale the data first.")
+        raise InputError(f"{name} has {'NaN' if np.isnan(value) else 'infinity'} {place}. Fill or drop them first.")
+
+
+def check_not_tiny(rows: Rows, name: str = "X") -> None:
+    largest = 0.0
+    for part in blocks(len(rows), block_rows(rows)):
+        largest = max(largest, float(np.abs(rows[part].astype(float)).max()))
+        if largest >= 1 / LARGEST:
+            return
+    if largest:
         raise InputError(
-            f"{name} has {'NaN' if np.isnan(rows[row][column]) else 'infinity'} in row {row}, column {column}"
-            f"{f' (and {more} more)' if more else ''}. Fill or drop them first."
+            f"{name}'s values reach only {largest:g}, which is too small to square. Rescale the data first."
         )
 
 
-def checked_rows(data: Any, name: str = "X", vector: bool = False) -> Rows:
+def checked_rows(data: object, name: str = "X", vector: bool = False) -> Rows:
     rows = as_rows(data, name, vector)
     check_finite(rows, name)
     return rows

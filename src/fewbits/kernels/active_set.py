@@ -5,19 +5,17 @@ add the atom that exceeds it most, move towards the optimum for these atoms and 
 reaches zero on the way. Correlations are computed afresh in each round, so rounding errors do not build up.
 """
 
-from typing import Any
-
 import numpy as np
 
-from fewbits.kernels.gram import aligned, compute_gram_row, emit, keep_best, length_of, winner
+from fewbits.kernels.gram import aligned, argmax_of_lanes, compute_gram_row, emit, keep_best, length_of
 from fewbits.kernels.jit import helper, kernel
 from fewbits.kernels.lanes import counting, if_above, load, store, width
 
 LASSO, BASIS_PURSUIT, POSITIVE_OMP = 0, 1, 2
 WEIGHT, SIGN, GAP, MOVE, PRODUCTS = range(5)  # rows of `active`, which has a column for each active atom
-ATOM, ROW = range(2)  # rows of `names`
-LEAST_ALPHA = 1e-9  # where basis pursuit stops following the lasso, and steps to zero
-MOST_ROUNDS = 100  # for each entry allowed
+ATOM, ROW = range(2)  # rows of `members`
+MIN_ALPHA = 1e-9  # where basis pursuit stops following the lasso, and steps to zero
+MAX_ROUNDS = 100  # for each entry allowed
 
 
 @helper
@@ -42,7 +40,7 @@ def _add_outer(inverse: np.ndarray, active: np.ndarray, factor: float, t: int) -
 
 
 @helper
-def _advance(active: np.ndarray, direction: float, longest: float, t: int, regardless: bool) -> Any:
+def _advance(active: np.ndarray, direction: float, longest: float, t: int, regardless: bool) -> tuple[float, int]:
     """Go along direction * MOVE until a weight reaches zero. Returns how far, and which one did, or -1.
 
     If none does within `longest`, the weights move only `regardless`.
@@ -58,17 +56,17 @@ def _advance(active: np.ndarray, direction: float, longest: float, t: int, regar
 
 
 @helper
-def _drop(inverse: np.ndarray, active: np.ndarray, names: np.ndarray, gone: int, t: int) -> None:
+def _drop(inverse: np.ndarray, active: np.ndarray, members: np.ndarray, dropped: int, t: int) -> None:
     last = t - 1
     for s in range(t):
-        active[MOVE, s] = inverse[gone, s]
-    _add_outer(inverse, active, -1 / inverse[gone, gone], t)
+        active[MOVE, s] = inverse[dropped, s]
+    _add_outer(inverse, active, -1 / inverse[dropped, dropped], t)
     for s in range(t):
-        inverse[gone, s] = inverse[s, gone] = inverse[last, last if s == gone else s]
+        inverse[dropped, s] = inverse[s, dropped] = inverse[last, last if s == dropped else s]
     for field in range(len(active)):
-        active[field, gone] = active[field, last]
-    names[ATOM, gone] = names[ATOM, last]
-    names[ROW, gone], names[ROW, last] = names[ROW, last], names[ROW, gone]
+        active[field, dropped] = active[field, last]
+    members[ATOM, dropped] = members[ATOM, last]
+    members[ROW, dropped], members[ROW, last] = members[ROW, last], members[ROW, dropped]
 
 
 @helper
@@ -97,7 +95,7 @@ def solve_active_set(
     n, m = correlations.shape
     lanes, eps = width(gram), np.finfo(gram.dtype).eps
     counts, indices, values = np.zeros(n, np.int64), np.empty(n * k, np.int32), np.empty(n * k, gram.dtype)
-    inverse, active, names = np.empty((k, k | 1)), np.zeros((5, k + 1)), np.empty((2, k + 1), np.int32)
+    inverse, active, members = np.empty((k, k | 1)), np.zeros((5, k + 1)), np.empty((2, k + 1), np.int32)
     current, weights = aligned(gram, 1)[0], np.empty(k, gram.dtype)
     rows = gram if gram.size else aligned(gram, k + 1)
     used = 0
@@ -106,44 +104,44 @@ def solve_active_set(
         if length == 0 or (goal != LASSO and length <= np.sqrt(target)):
             continue
         for s in range(0 if gram.size else k + 1):
-            names[ROW, s] = s
+            members[ROW, s] = s
         alpha = target / length if goal == LASSO else 0.5 if goal == BASIS_PURSUIT else 0.0
         allowed, low, high = target / length / length, 0.0, 1.0
         t, e = 0, i if known.size else 0
-        for _ in range(MOST_ROUNDS * (k + 2)):
+        for _ in range(MAX_ROUNDS * (k + 2)):
             size = 1.0
             for s in range(t):
                 weights[s] = active[WEIGHT, s]
                 size += abs(active[WEIGHT, s])
-            places = counting(gram)
-            best = best_places = places * 0
+            lane_atoms = counting(gram)
+            best = best_indices = lane_atoms * 0
             for j in range(0, m, lanes):
                 c = load(correlations, (i, j)) * (1 / length)
                 for s in range(t):
-                    c = c - weights[s] * load(rows, (names[ROW, s], j))
+                    c = c - weights[s] * load(rows, (members[ROW, s], j))
                 store(current, j, c)
                 scores = c * (if_above(c, 0, c, 0) if positive else c)
                 if goal == POSITIVE_OMP and known.size:
                     scores = scores / (load(energies, (e, j)) + 100 * eps)
-                best, best_places = keep_best(scores, places, best, best_places)
-                places = places + lanes
-            top, atom = winner(best, best_places)
+                best, best_indices = keep_best(scores, lane_atoms, best, best_indices)
+                lane_atoms = lane_atoms + lanes
+            top, atom = argmax_of_lanes(best, best_indices)
             error, finished = 1.0, top == 0 or abs(current[atom]) <= alpha + 4 * eps * size
             for s in range(t):
-                error -= active[WEIGHT, s] * (correlations[i, names[ATOM, s]] / length + current[names[ATOM, s]])
-                active[GAP, s] = current[names[ATOM, s]] - alpha * active[SIGN, s]
-                finished |= names[ATOM, s] == atom
+                error -= active[WEIGHT, s] * (correlations[i, members[ATOM, s]] / length + current[members[ATOM, s]])
+                active[GAP, s] = current[members[ATOM, s]] - alpha * active[SIGN, s]
+                finished |= members[ATOM, s] == atom
             if goal == POSITIVE_OMP:
                 finished |= t == k or (allowed > 0 and error <= allowed - 8 * eps)
             if not finished:
                 if gram.size:
-                    names[ROW, t] = atom
+                    members[ROW, t] = atom
                 else:
-                    compute_gram_row(rows[names[ROW, t]], columns, atom, known, i)
-                row, sign, weight = names[ROW, t], np.sign(current[atom]), 0.0
+                    compute_gram_row(rows[members[ROW, t]], columns, atom, known, i)
+                row, sign, weight = members[ROW, t], np.sign(current[atom]), 0.0
                 for traded in range(2):
                     for s in range(t):
-                        active[PRODUCTS, s] = rows[row, names[ATOM, s]]
+                        active[PRODUCTS, s] = rows[row, members[ATOM, s]]
                     remaining = rows[row, atom] - _solve(inverse, active, PRODUCTS, t)
                     least = max(20 * eps, 1e-11) * rows[row, atom]
                     if traded or (t < k and remaining > least):
@@ -156,19 +154,16 @@ def solve_active_set(
                     if finished:
                         break
                     weight += sign * distance
-                    _drop(inverse, active, names, blocker, t)
+                    _drop(inverse, active, members, blocker, t)
                     t -= 1
-                    names[ROW, t], names[ROW, t + 1] = row, names[ROW, t]
+                    members[ROW, t], members[ROW, t + 1] = row, members[ROW, t]
                 if not finished:
                     _add_outer(inverse, active, 1 / remaining, t)
                     for s in range(t):
                         inverse[s, t] = inverse[t, s] = -active[MOVE, s] / remaining
-                    inverse[t, t], names[ATOM, t], active[WEIGHT, t], active[SIGN, t] = (
-                        1 / remaining,
-                        atom,
-                        weight,
-                        sign,
-                    )
+                    inverse[t, t] = 1 / remaining
+                    members[ATOM, t] = atom
+                    active[WEIGHT, t], active[SIGN, t] = weight, sign
                     active[GAP, t] = current[atom] - alpha * sign
                     t += 1
             if finished:
@@ -178,7 +173,7 @@ def solve_active_set(
                     break
                 low, high = (low, alpha) if error > allowed or allowed <= 1e-13 else (alpha, high)
                 slope = _solve(inverse, active, SIGN, t)
-                new = 0.0 if alpha < LEAST_ALPHA else _next_alpha(alpha, error, allowed, slope, low, high)
+                new = 0.0 if alpha < MIN_ALPHA else _next_alpha(alpha, error, allowed, slope, low, high)
                 for s in range(t):
                     active[GAP, s] += (alpha - new) * active[SIGN, s]
                 alpha = new
@@ -189,14 +184,14 @@ def solve_active_set(
                     break
                 for s in range(t):
                     active[GAP, s] *= 1 - distance
-                _drop(inverse, active, names, blocker, t)
+                _drop(inverse, active, members, blocker, t)
                 t -= 1
             if goal == BASIS_PURSUIT and alpha == 0:
                 break
         kept = 0
         for s in range(t):
-            names[ATOM, kept], weights[kept] = names[ATOM, s], active[WEIGHT, s]
+            members[ATOM, kept], weights[kept] = members[ATOM, s], active[WEIGHT, s]
             kept += abs(active[WEIGHT, s]) > max(4 * eps, 1e-12)
         counts[i] = kept
-        used = emit(names[ATOM], weights, kept, length, scales, indices, values, used)
+        used = emit(members[ATOM], weights, kept, length, scales, indices, values, used)
     return counts, indices[:used].copy(), values[:used].copy()

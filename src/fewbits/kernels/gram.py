@@ -1,11 +1,9 @@
 """What the greedy and the active-set coders share. Both work on correlations and on rows of the Gram matrix."""
 
-from typing import Any
-
 import numpy as np
 
 from fewbits.kernels.jit import helper
-from fewbits.kernels.lanes import greatest, if_above
+from fewbits.kernels.lanes import Lanes, greatest, if_above
 from fewbits.kernels.vectors import add_scaled, fill
 
 
@@ -37,15 +35,15 @@ def compute_gram_row(out: np.ndarray, columns: np.ndarray, atom: int, known: np.
 
 
 @helper
-def keep_best(scores: Any, places: Any, best: Any, best_places: Any) -> Any:
-    return if_above(scores, best, scores, best), if_above(scores, best, places, best_places)
+def keep_best(scores: Lanes, indices: Lanes, best: Lanes, best_indices: Lanes) -> tuple[Lanes, Lanes]:
+    return if_above(scores, best, scores, best), if_above(scores, best, indices, best_indices)
 
 
 @helper
-def winner(best: Any, best_places: Any) -> Any:
-    """The greatest score, and the first place that has it."""
+def argmax_of_lanes(best: Lanes, best_indices: Lanes) -> tuple[float, int]:
+    """The greatest score, and the first index that has it."""
     top = greatest(best)
-    return top, int(-greatest(if_above(top, best, -np.inf, 0 - best_places)))
+    return top, int(-greatest(if_above(top, best, -np.inf, 0 - best_indices)))
 
 
 @helper

@@ -1,41 +1,67 @@
-"""How every kernel is compiled."""
+"""How every kernel is compiled and cached."""
 
+import hashlib
 import logging
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core import event
+from numba.core import caching, event
+from numba.core.compiler import CompileResult
+
+Compiled = Callable[..., Any]  # Numba is untyped, and takes scalars of any width
 
 # No other fast-math flag: comparisons with NaN and infinity must keep their meaning.
 _OPTIONS = {"nogil": True, "fastmath": {"reassoc", "contract"}, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 class _Announcer(event.Listener):
-    told = False
+    announced = False
 
-    def on_start(self, happening: Any) -> None:
-        if not self.told and happening.data["dispatcher"].py_func.__module__.startswith("fewbits."):
-            self.told = True
+    def on_start(self, compilation: event.Event) -> None:
+        if not self.announced and compilation.data["dispatcher"].py_func.__module__.startswith("fewbits."):
+            self.announced = True
             logging.getLogger("fewbits").warning(
                 "Compiling for this processor. It takes some seconds, the first time only."
             )
 
-    def on_end(self, happening: Any) -> None:
+    def on_end(self, compilation: event.Event) -> None:
         pass
 
 
 event.register("numba:compile", _Announcer())
 
 
-def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+@cache
+def _source_digest() -> str:
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+
+class _Cache(caching.FunctionCache):
+    """Numba's own watches only the kernel's file, and would miss a change to a helper in another."""
+
+    def __init__(self, function: Compiled) -> None:
+        super().__init__(function)
+        stamp = self._impl.locator.get_source_stamp(), _source_digest()
+        self._cache_file = caching.IndexDataCacheFile(self.cache_path, self._impl.filename_base, stamp)
+
+    def save_overload(self, signature: tuple, compiled: CompileResult) -> None:
+        with suppress(OSError):  # a full disk is no reason to stop
+            super().save_overload(signature, compiled)
+
+
+def kernel(function: Compiled) -> Compiled:
     """Compiled on first use, and cached on disk if the package's folder or the user's cache can be written."""
-    try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
-    except RuntimeError:
-        return numba.njit(**_OPTIONS)(function)
+    dispatcher = numba.njit(**_OPTIONS)(function)
+    with suppress(RuntimeError):
+        dispatcher._cache = _Cache(function)
+    return dispatcher
 
 
-def helper(function: Callable[..., Any]) -> Callable[..., Any]:
+def helper(function: Compiled) -> Compiled:
     """For other kernels to call. It compiles faster, having no entry from Python."""
     return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)

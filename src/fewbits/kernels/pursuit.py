@@ -6,12 +6,12 @@ the next atom. The weights come from one back-substitution at the end.
 
 import numpy as np
 
-from fewbits.kernels.gram import aligned, compute_gram_row, emit, keep_best, length_of, winner
+from fewbits.kernels.gram import aligned, argmax_of_lanes, compute_gram_row, emit, keep_best, length_of
 from fewbits.kernels.jit import kernel
 from fewbits.kernels.lanes import counting, if_above, load, store, width
 
 MP, OMP, OLS = 0, 1, 2
-MOST_MP_STEPS = 1000  # for each entry allowed; matching pursuit may return to an atom
+MAX_MP_STEPS = 1000  # for each entry allowed; matching pursuit may return to an atom
 
 
 @kernel
@@ -32,15 +32,11 @@ def pursue(
     n, m = correlations.shape
     real, lanes, eps = gram.dtype.type, width(gram), np.finfo(gram.dtype).eps
     counts, indices, values = np.zeros(n, np.int64), np.empty(n * k, np.int32), np.empty(n * k, gram.dtype)
-    chosen, weights, pivots, shares = (
-        np.empty(k, np.int32),
-        np.empty(k, gram.dtype),
-        np.empty(k, gram.dtype),
-        np.empty(k, gram.dtype),
-    )
+    chosen, weights = np.empty(k, np.int32), np.empty(k, gram.dtype)
+    pivots, projections = np.empty(k, gram.dtype), np.empty(k, gram.dtype)
     # A panel's rows lie together, so that a step reads the basis as one stream.
     basis, work = aligned(gram, 1 if rule == MP else k).reshape(m // lanes, -1, lanes), aligned(gram, 3)
-    current, room = work[0], work[1]  # the residual's correlations, and what an atom's score is divided by
+    current, divisors = work[0], work[1]  # the residual's correlations, and what an atom's score is divided by
     source = gram if gram.size else work
     divides, negligible = rule == OLS or known.size > 0, (16 * eps) ** 2
     used = 0
@@ -48,41 +44,41 @@ def pursue(
         length = length_of(signals[i])
         if length == 0 or length <= np.sqrt(max_error):
             continue
-        left, allowed, e = 1.0, max_error / length / length - 8 * eps, i if known.size else 0
+        squared_error, allowed, e = 1.0, max_error / length / length - 8 * eps, i if known.size else 0
         t = atom = 0
         weight, pivot, dependent = real(0), real(0), real(100 * eps)
-        for step in range(k * MOST_MP_STEPS):
+        for step in range(k * MAX_MP_STEPS):
             depth, row = (0 if rule == MP else t - 1), (atom if gram.size else 2)
-            places = counting(gram)
-            best = best_places = places * 0
+            lane_atoms = counting(gram)
+            best = best_indices = lane_atoms * 0
             for j in range(0, m, lanes):
                 if step == 0:
                     c, r = load(correlations, (i, j)) * (1 / length), load(energies, (e, j))
-                    store(room, j, r)
+                    store(divisors, j, r)
                 else:
-                    direction, r = load(source, (row, j)), load(room, j)
+                    direction, r = load(source, (row, j)), load(divisors, j)
                     for s in range(depth):
-                        direction = direction - shares[s] * load(basis, (j // lanes, s, 0))
+                        direction = direction - projections[s] * load(basis, (j // lanes, s, 0))
                     direction = direction * pivot
                     store(basis, (j // lanes, depth, 0), direction)
                     c = load(current, j) - weight * direction
                     if rule == OLS:
                         r = r - direction * direction
-                        store(room, j, r)
+                        store(divisors, j, r)
                 store(current, j, c)
                 scores = c * (if_above(c, 0, c, 0) if positive else c)
                 if divides:  # among equals, the added term prefers the atom that is least dependent
                     scores = if_above(r, dependent, scores / (r + dependent), 0)
-                best, best_places = keep_best(scores, places, best, best_places)
-                places = places + lanes
-            top, atom = winner(best, best_places)
+                best, best_indices = keep_best(scores, lane_atoms, best, best_indices)
+                lane_atoms = lane_atoms + lanes
+            top, atom = argmax_of_lanes(best, best_indices)
             remaining, slot = energies[e, atom], t
             for s in range(t):
                 if chosen[s] == atom:
                     slot = s
                 if rule != MP:
-                    shares[s] = basis[atom // lanes, s, atom % lanes]
-                    remaining -= shares[s] * shares[s]
+                    projections[s] = basis[atom // lanes, s, atom % lanes]
+                    remaining -= projections[s] * projections[s]
             if top <= negligible or current[atom] ** 2 <= negligible * energies[e, atom] or remaining <= dependent:
                 break
             if slot < t and rule != MP:
@@ -94,8 +90,8 @@ def pursue(
                 chosen[t], weights[t], pivots[t] = atom, 0, pivot
                 t += 1
             weights[slot] += weight
-            left -= weight * weight
-            if t == k or (allowed > 0 and left <= allowed):
+            squared_error -= weight * weight
+            if t == k or (allowed > 0 and squared_error <= allowed):
                 break
             if not gram.size:
                 compute_gram_row(work[2], columns, atom, known, i)

@@ -42,10 +42,10 @@ def by_column(starts: np.ndarray, indices: np.ndarray, n_columns: int) -> tuple[
 @kernel
 def squared_lengths(rows: np.ndarray) -> np.ndarray:
     """In float64, where float32's squares cannot overflow."""
-    found = np.empty(len(rows))
+    squares = np.empty(len(rows))
     for i in range(len(rows)):
         total = 0.0
         for c in range(rows.shape[1]):
             total += np.float64(rows[i, c]) * rows[i, c]
-        found[i] = total
-    return found
+        squares[i] = total
+    return squares

@@ -43,7 +43,7 @@ def dictionary_page(model: Dictionary, X: Any) -> str:
     n_components = min(max(1, math.ceil(figures["l0"] - 0.5)), *sample.shape)
     pca, directions = pca_coder(sample, n_components, kept=SHOWN)
     shape = item_shape(model.trained_on_.get("shape"), rows.shape[1])
-    curve = "squared_error" if "squared_error" in model.history_[0] else "fvu"
+    curve = "squared_error" if model.history_ and "squared_error" in model.history_[0] else "fvu"
 
     def usage(axes: Any) -> None:
         axes.stairs(100 * uses[order] / len(sample), color=ACCENT, fill=True)
@@ -60,6 +60,6 @@ def dictionary_page(model: Dictionary, X: Any) -> str:
         n_components=n_components,
         atoms=_picture(model.components_[order[:SHOWN]], sample, shape, hasattr(model, "predict")),
         directions=_picture(directions, sample, shape),
-        history=history_plot(model.history_, curve, "iteration", curve.replace("_", " ")),
+        history=model.history_ and history_plot(model.history_, curve, "iteration", curve.replace("_", " ")),
         usage=plot(usage, "atoms, most used first", "% of rows"),
     )

@@ -1,7 +1,9 @@
 """One page about a fitted model and some data."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
+
+from sklearn.utils import get_tags
 
 from fewbits.density.arrays import ArrayDensity
 from fewbits.density.base import Density
@@ -11,6 +13,9 @@ from fewbits.reports.density import density_page
 from fewbits.reports.dictionary import dictionary_page
 from fewbits.reports.sequence import sequence_page
 from fewbits.runtime.errors import InputError
+
+if TYPE_CHECKING:
+    from fewbits.density.tables.model import TableModel
 
 MARK = b'<meta name="generator" content="fewbits report">'
 
@@ -23,23 +28,26 @@ def _is_report(path: Path) -> bool:
     return begins_with(path, MARK)
 
 
-def _page_for(model: Any) -> Any:
-    if hasattr(model, "kinds"):
-        from fewbits.reports.table import table_page  # loads pandas
-
-        return table_page
+def _page(model: Dictionary | Density, X: Any) -> str:
     if isinstance(model, Dictionary):
-        return dictionary_page
-    return density_page if isinstance(model, ArrayDensity) else sequence_page
+        return dictionary_page(model, X)
+    if isinstance(model, ArrayDensity):
+        return density_page(model, X)
+    from fewbits.density.sequences.base import SequenceDensity  # the models that are left load PyTorch
+    from fewbits.reports.table import table_page
+
+    return sequence_page(model, X) if isinstance(model, SequenceDensity) else table_page(cast("TableModel", model), X)
 
 
-def report(model: Any, X: Any, out: Location = "report", *, overwrite: bool = False) -> Path:
+def report(model: Dictionary | Density, X: object, out: Location = "report", *, overwrite: bool = False) -> Path:
     """Write one self-contained page about `model` on X, and return its path.
 
     `out` is an .html file, or a folder for index.html. Without `overwrite`, only an earlier report is replaced.
     """
     if not isinstance(model, Dictionary | Density):
         raise InputError(f"a report needs a fitted fewbits model, not {type(model).__name__}.")
+    if get_tags(model).target_tags.required:
+        raise InputError("a transcoder is measured against targets, which a report lacks. Use metrics(X, y).")
     with claim(page_path(out), paths_among(X), overwrite=overwrite or _is_report) as path:
-        write_text(path, _page_for(model)(model, X))
+        write_text(path, _page(model, X))
     return page_path(out)

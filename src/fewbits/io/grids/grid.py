@@ -63,10 +63,10 @@ class Grid:
         """A record may differ from the first only by empty cells at the end."""
         shorter, longer = sorted((cells, self._top.cells), key=len)
         if "".join(longer[len(shorter) :]).strip():
-            advice = "Put quotation marks round a cell that holds" if len(cells) > self.width else "Each needs its"
+            quoting = f"Put quotation marks round a cell that holds {self.source.separator!r}."
             raise InputError(
                 f"{self.path}, line {line}, has {len(cells)} cells, but line {self._top.line} has {self.width}. "
-                f"{advice} {self.source.separator!r}."
+                + (quoting if len(cells) > self.width else "Complete or remove it.")
             )
         return (cells + [""] * self.width)[: self.width]
 

@@ -122,6 +122,13 @@ def _with_row_labels(rows: list[Row]) -> list[Row]:
     return [["", *names], *below] if below and is_short and is_counted else rows
 
 
+def _are_units(row: Row, above: Row) -> bool:
+    """Whether the row above holds the names. Units have gaps, repeats or brackets, which names seldom do."""
+    if len(row) != len(above) or len(_words(above)) < min(len(above), PROBED_CELLS) or len(row) == 1:
+        return False
+    return len(set(_words(row))) < len(set(_words(above))) or all(cell.startswith(("(", "[")) for cell in row)
+
+
 def find_header(path: Path, head: list[Record], header: bool | None, needs_names: bool) -> tuple[Record | None, int]:
     """The names if there are any, and the place in `head` of the first record of values.
 
@@ -144,5 +151,6 @@ def find_header(path: Path, head: list[Record], header: bool | None, needs_names
             raise InputError(f"{path}, line {line}, holds values, not names. Put a line of column names above it.")
     if header is False:
         return None, top
-    label = [""] * (len(rows[top]) - len(head[top].cells))
-    return Record(line, label + head[top].cells), top + 1
+    place = top - 1 if top and head[top - 1].line == line - 1 and _are_units(rows[top], rows[top - 1]) else top
+    label = [""] * (len(rows[place]) - len(head[place].cells))
+    return Record(head[place].line, label + head[place].cells), top + 1
