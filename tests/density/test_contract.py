@@ -1,5 +1,6 @@
 """One contract for every model of arrays. A new model joins by being added to MODELS."""
 
+import functools
 import itertools
 import pickle
 import subprocess
@@ -35,6 +36,13 @@ MODELS = [
     fb.AutoDensity(max_models=3),
 ]
 IMAGE_MODELS = [fb.PixelCNN(8, 2, head=head, batch_size=128, max_epochs=5) for head in ("categorical", "logistic")]
+LABELLED_MODELS = [
+    fb.FVSBN(**QUICK),
+    fb.NADE(70, **QUICK),
+    fb.MADE((40, 33), **QUICK),
+    fb.MADE((50,), order="any", max_epochs=12),
+    fb.PixelCNN(8, 3, batch_size=128, max_epochs=10),
+]
 SIZES = {"bits": [2] * 5, "categories": [3, 2, 4, 2, 3]}
 
 
@@ -47,12 +55,37 @@ def source(n, sizes, seed):
     return np.stack(columns, axis=1)
 
 
+def labels_of(X):
+    """Three classes of unequal size, which say something of the first and the fourth column."""
+    return np.array(["cat", "dog", "dog", "ant"])[X[:, 0] % 2 + 2 * (X[:, 3] % 2)]
+
+
+@functools.cache
+def fit_labelled(model):
+    X = source(2000, SIZES["bits" if isinstance(model, fb.PixelCNN) else "categories"], 0)
+    model = clone(model).set_params(random_state=0)
+    if isinstance(model, fb.PixelCNN):
+        return model.fit(X[:, :, None], labels=labels_of(X))
+    return model.set_params(n_values=SIZES["categories"]).fit(X, labels=labels_of(X))
+
+
+@pytest.fixture(params=LABELLED_MODELS, ids=repr)
+def labelled(request):
+    return fit_labelled(request.param)
+
+
 @pytest.fixture(
     scope="module",
-    params=[*itertools.product(MODELS, SIZES), *itertools.product(IMAGE_MODELS, ["bits"])],
+    params=[
+        *itertools.product(MODELS, SIZES),
+        *itertools.product(IMAGE_MODELS, ["bits"]),
+        *itertools.product(LABELLED_MODELS, ["labelled"]),
+    ],
     ids=lambda p: f"{p[1]} {p[0]!r}",
 )
 def model(request):
+    if request.param[1] == "labelled":  # with no label given, it is a model like any other
+        return fit_labelled(request.param[0])
     model, sizes = clone(request.param[0]), SIZES[request.param[1]]
     if isinstance(model, fb.PixelCNN):
         return model.set_params(random_state=0).fit(source(2000, sizes, 0)[:, :, None])
@@ -140,7 +173,7 @@ def test_completion_is_given_the_earlier_values_only(model):
 def test_imputation_is_given_all_the_other_values(model, most_enumerated, monkeypatch):
     if isinstance(model, fb.PixelCNN):
         pytest.skip("images are completed, not imputed")
-    monkeypatch.setattr(imputation, "MOST_ENUMERATED", most_enumerated)
+    monkeypatch.setattr(imputation, "MAX_ENUMERATED", most_enumerated)
     rows, X = every_row(model), source(40, model.n_values_, 2).astype(float)
     X[np.random.default_rng(0).random(X.shape) < 0.4] = np.nan
     X[0] = [np.nan, 1, np.nan, np.nan, 0]
@@ -193,6 +226,45 @@ def test_bad_input_gets_no_number(model, row, message):
             method([row])
     with pytest.raises(fb.InputError, match="NaN in row 0"):
         model.score_samples([[np.nan] * 5])
+
+
+def test_each_class_is_a_distribution_and_bayes_rule_joins_them(labelled):
+    rows, X = every_row(labelled), source(2000, labelled.n_values_, 0)
+    names, counts = np.unique(labels_of(X), return_counts=True)
+    likelihoods = np.exp([labelled.score_samples(rows, labels=name) for name in names]).T
+    np.testing.assert_allclose(likelihoods.sum(axis=0), 1, atol=1e-5)
+    joint = likelihoods * counts / len(X)
+    np.testing.assert_allclose(np.exp(labelled.score_samples(rows)), joint.sum(axis=1), rtol=1e-5)
+    np.testing.assert_allclose(labelled.predict_proba(rows), joint / joint.sum(axis=1, keepdims=True), atol=1e-5)
+    fresh = source(500, labelled.n_values_, 1)
+    assert np.mean(labelled.predict(fresh) == labels_of(fresh)) > 0.95
+
+
+def test_the_walk_follows_each_rows_own_label(labelled):
+    rows = every_row(labelled).astype(np.int32)
+    labels = np.random.default_rng(0).choice(labelled.classes_, len(rows))
+    expected = labelled.surprise(rows, labels=labels)
+    np.testing.assert_allclose(expected.sum(axis=1), -labelled.score_samples(rows, labels=labels), rtol=1e-5)
+
+    def choose(column, logits):
+        surprise = -log_softmax(logits, axis=1)[np.arange(len(rows)), rows[:, column]]
+        np.testing.assert_allclose(surprise, expected[:, column], atol=1e-4)
+        return rows[:, column].copy()
+
+    walk(labelled.stepper(len(rows), labels), choose, labelled.order_)
+    labels = np.repeat(["cat", "ant"], 5000)
+    samples = labelled.sample(10_000, 0, labels=labels)
+    completions = labelled.complete(np.full((10_000, 5), np.nan), 1, labels=labels)
+    for name, drawn in itertools.product(["cat", "ant"], [samples, completions]):
+        assert_drawn_from(drawn[labels == name], rows, labelled.score_samples(rows, labels=name))
+
+
+def test_labels_are_saved_and_an_unknown_one_is_refused(labelled, tmp_path):
+    labelled.save(tmp_path / "m.safetensors")
+    copy, rows = fb.load(tmp_path / "m.safetensors"), every_row(labelled)
+    assert np.array_equal(copy.predict(rows), labelled.predict(rows))
+    with pytest.raises(fb.InputError, match="'cow', which is not among the model's labels: 'ant', 'cat', 'dog'"):
+        copy.sample(2, labels="cow")
 
 
 def test_saved_models_score_the_same_in_a_new_process_without_pytorch(tmp_path):

@@ -10,24 +10,25 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import mutual_info_score
 
 import fewbits as fb
-from fewbits.density.arrays import Training
+from fewbits.density.arrays import TrainingData
 from fewbits.density.vectors.bayes_net import mutual_information
-from fewbits.density.vectors.nade import NadeNetwork
 from fewbits.density.vectors.networks import base as networks
 from fewbits.density.vectors.networks.any_order import AnyOrderNetwork
+from fewbits.density.vectors.networks.base import Step
 from fewbits.density.vectors.networks.masked import MaskedNetwork
+from fewbits.density.vectors.networks.nade import NadeNetwork
 from fewbits.density.vectors.networks.torch_step import DeviceWeights
-from fewbits.kernels.heads import surprises
-from fewbits.kernels.layers import BETA1, Update, drop
+from fewbits.kernels.heads import cross_entropy
+from fewbits.kernels.layers import BETA1, Update, dropout
 from fewbits.training import loop
 
 BITS = np.random.default_rng(0).integers(2, size=(600, 10))
 PARITY = np.c_[BITS[:, :3], BITS[:, :3].sum(axis=1) % 2]
 NETWORKS = {
-    "fvsbn": lambda sizes, usual: MaskedNetwork(sizes, usual, (), False),
-    "made": lambda sizes, usual: MaskedNetwork(sizes, usual, (70, 37), True),
-    "any": lambda sizes, usual: AnyOrderNetwork(sizes, usual, (70,), True),
-    "nade": lambda sizes, usual: NadeNetwork(sizes, usual, 70),
+    "fvsbn": lambda sizes, reference: MaskedNetwork(sizes, reference, (), False),
+    "made": lambda sizes, reference: MaskedNetwork(sizes, reference, (70, 37), True),
+    "any": lambda sizes, reference: AnyOrderNetwork(sizes, reference, (70,), True),
+    "nade": lambda sizes, reference: NadeNetwork(sizes, reference, 70),
 }
 
 
@@ -37,14 +38,15 @@ def test_the_compiled_step_matches_autograd(name, seed, width, most, n_rows, sha
     rng = np.random.default_rng(seed)
     sizes = rng.integers(2, most + 1, width)
     network, values = NETWORKS[name](sizes, rng.integers(sizes)), rng.integers(sizes, size=(n_rows, width), dtype="i4")
-    states = {k: m.stored(rng.normal(0, 0.2, (len(m.first), m.columns)), 4) for k, m in network.matrices.items()}
-    device, updates = DeviceWeights(network, states, "cpu"), dict.fromkeys(states, Update(1e-3, 1e-3, 1e-6, 0.5))
+    states = {k: m.allocate(rng.normal(0, 0.2, m.shape), 4) for k, m in network.matrices.items()}
+    device = DeviceWeights(network, states, "cpu")
+    step = Step(values, 0.0, seed, Update(1e-3, 1e-3, 1e-6, 0.5), Update(2e-3, 0.0, 1e-6, 0.5))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(networks, "PART_WORK", 1 if shared else 2**60)
-        loss = network.learn(states, values, 0.0, seed, updates)
-    assert loss == pytest.approx(float(device.learn(values, 0.0, seed, updates)), rel=1e-4)
+        loss = network.train_step(states, step)
+    assert loss == pytest.approx(float(device.train_step(step)), rel=1e-4)
     for key, matrix in network.matrices.items():
-        ours, theirs = states[key][:, :, : matrix.columns] * matrix.mask(), device.states[key].numpy() * matrix.mask()
+        ours, theirs = states[key][:, :, : matrix.n_columns] * matrix.mask(), device.states[key].numpy() * matrix.mask()
         np.testing.assert_allclose(ours[2] / (1 - BETA1), theirs[2] / (1 - BETA1), rtol=1e-3, atol=1e-3 * width)
         clear = np.abs(theirs[2]) > 1e-3
         np.testing.assert_allclose(ours[:2, clear], theirs[:2, clear], atol=1e-4)
@@ -58,14 +60,14 @@ def test_the_head_is_a_softmax_even_when_sure(seed, n_units, scale):
     logits[:, :, 0] = 0
     expected = logsumexp(logits.astype(float), axis=2) - np.take_along_axis(logits, values, 2)[:, :, 0]
     units = (values == np.arange(1, n_units + 1)).astype("f4").reshape(9, -1)
-    found = surprises(logits[:, :, 1:].reshape(9, -1).copy(), units, np.arange(21) * n_units)
+    found = cross_entropy(logits[:, :, 1:].reshape(9, -1).copy(), units, np.arange(21) * n_units)
     np.testing.assert_allclose(found, expected, rtol=2e-6, atol=1e-6)
 
 
 def test_dropout_drops_its_share_afresh():
     first, second = np.ones((2, 300, 300), np.float32)
-    drop(first, 0.25, 1, 0.0, 2.0)
-    drop(second, 0.25, 2654435762, 0.0, 2.0)
+    dropout(first, 0.25, 1, 0.0, 2.0)
+    dropout(second, 0.25, 2654435762, 0.0, 2.0)
     assert first.mean() == pytest.approx(1.5, abs=0.02) and abs(np.corrcoef(first.flat, second.flat)[0, 1]) < 0.02
 
 
@@ -130,9 +132,13 @@ def test_a_stopped_run_resumes_to_the_same_weights_on_any_threads(kind, tmp_path
     assert np.array_equal(model.fit(X, checkpoint=tmp_path / "c").score_samples(X), expected) and len(saves) == 15
 
 
-def test_the_search_repeats_and_ends_when_its_time_is_up(monkeypatch):
-    first, second = (fb.AutoDensity(max_models=10, random_state=0).fit(BITS[:200]) for _ in range(2))
-    assert len(first.history_) == 10 and np.array_equal(first.score_samples(BITS), second.score_samples(BITS))
+def test_the_search_repeats_on_any_threads_and_ends_when_its_time_is_up(monkeypatch):
+    def search(n_threads):
+        monkeypatch.setenv("OMP_NUM_THREADS", str(n_threads))
+        return fb.AutoDensity(600, max_models=12, random_state=0).fit(BITS[:200])
+
+    first, second = search(2), search(8)
+    assert len(first.history_) == 12 and np.array_equal(first.score_samples(BITS), second.score_samples(BITS))
     clock = iter(range(10**9))
     monkeypatch.setattr(time, "monotonic", lambda: next(clock))
     assert len(fb.AutoDensity(50).fit(BITS).history_) < 10
@@ -180,5 +186,5 @@ def test_the_causality_check():
 @pytest.mark.parametrize("levels", [3, 40])  # dense and sparse counts
 def test_mutual_information_matches_scikit_learn(levels):
     X = np.random.default_rng(0).integers(levels, size=(500, 3))
-    found = mutual_information(Training(X, np.arange(500), X[:0], 0), np.full(3, levels))
+    found = mutual_information(TrainingData(X, np.arange(500), X[:0], 0), np.full(3, levels))
     np.testing.assert_allclose(found, [[mutual_info_score(a, b) for a in X.T] for b in X.T], atol=1e-9)

@@ -3,6 +3,7 @@
 import itertools
 import json
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -150,6 +151,15 @@ def test_a_stopped_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
     assert model.fit(X, checkpoint=tmp_path / "c").score(X) == expected and torch.equal(
         torch.get_rng_state(), users_state
     )
+
+
+def test_seeded_fits_in_two_threads_give_the_weights_of_one_alone():
+    def score(seed):
+        return clone(MODELS[3]).set_params(dropout=0.2, random_state=seed).fit(X).score(X)
+
+    X = drifting(1, 600, 0)[0]
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(score, [0, 1])) == [score(0), score(1)]
 
 
 def test_features_of_a_saved_transformer(writer, tmp_path):

@@ -1,15 +1,17 @@
 """What every density model has, whatever its items are."""
 
 from dataclasses import KW_ONLY, field
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fewbits.estimator import Model, options
 from fewbits.io.outputs import Location
 from fewbits.training.loop import resumed_seed
+
+Seed = int | np.random.RandomState | np.random.Generator | None
 
 
 @options
@@ -29,10 +31,14 @@ class Density(DensityMixin, Model):
     def check_options(self) -> None:
         """Raise what `fit` would raise for these options, as far as is known without the data."""
 
-    def score_samples(self, X: Any) -> np.ndarray:
+    @property
+    def n_parameters_(self) -> int:
         raise NotImplementedError
 
-    def score(self, X: Any, y: None = None) -> float:
+    def score_samples(self, X: ArrayLike) -> np.ndarray:
+        raise NotImplementedError
+
+    def score(self, X: ArrayLike, y: None = None) -> float:
         """The mean log p of the items, in nats."""
         return float(self.score_samples(X).mean())
 
@@ -43,4 +49,4 @@ class Density(DensityMixin, Model):
         check_is_fitted(self)
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "calibration_")
+        return "calibration_" in vars(self)

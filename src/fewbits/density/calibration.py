@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fewbits.density.values import coded
+from fewbits.density.values import as_int32
 from fewbits.io.rows import block_rows
 from fewbits.runtime.threads import map_blocks
 
@@ -38,7 +38,7 @@ def hash_rows(rows: np.ndarray) -> np.ndarray:
     multipliers = _mix(np.arange(1, rows.shape[1] + 1, dtype=np.uint64))
 
     def hash_block(block: slice) -> np.ndarray:
-        return np.einsum("ij,j->i", coded(rows[block]).view(np.uint32), multipliers)
+        return np.einsum("ij,j->i", as_int32(rows[block]).view(np.uint32), multipliers)
 
     return np.concatenate(map_blocks(hash_block, len(rows), block_rows(rows)))
 

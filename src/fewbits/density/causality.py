@@ -6,14 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from fewbits.density.values import ordering
+from fewbits.density.values import Order, ordering
 from fewbits.runtime.errors import InputError, check_count
 
 TOLERANCE = 1e-6  # of the outputs' size: some convolutions mix rounding errors across positions
 
 
+def _is_tensor(array: object) -> bool:
+    """Without loading PyTorch for a network that does not use it."""
+    return hasattr(array, "detach")
+
+
 def causality_leaks(
-    network: Callable[[Any], Any], example: Any, order: Any = "natural", n_values: int = 2, n_rows: int = 16
+    network: Callable, example: Any, order: Order = "natural", n_values: int = 2, n_rows: int = 16
 ) -> list[tuple[int, int]]:
     """The pairs (i, j) in which the outputs for value i change with value j, though j is not before i.
 
@@ -32,32 +37,32 @@ def causality_leaks(
     """
     check_count("n_values", n_values, least=2)
     check_count("n_rows", n_rows)
-    shape, generator = tuple(np.shape(example)[1:]), np.random.default_rng(0)
+    shape = tuple(np.shape(example)[1:])
     width = math.prod(shape)
+    generator = np.random.default_rng(0)
     places = np.argsort(ordering(order, width, generator))
 
-    def outputs(rows: np.ndarray) -> np.ndarray:
+    def outputs_of(rows: np.ndarray) -> np.ndarray:
         batch = rows.reshape(n_rows, *shape)
-        found = network(
-            example.new_tensor(batch) if hasattr(example, "detach") else batch.astype(np.asarray(example).dtype)
-        )
-        found = np.array(found.detach().cpu().double() if hasattr(found, "detach") else found, float)
-        if found.shape[: batch.ndim] != batch.shape and found.shape[:2] != rows.shape:
+        outputs = network(example.new_tensor(batch) if _is_tensor(example) else batch.astype(np.asarray(example).dtype))
+        outputs = np.array(outputs.detach().cpu().double().numpy() if _is_tensor(outputs) else outputs, float)
+        if outputs.shape[: batch.ndim] != batch.shape and outputs.shape[:2] != rows.shape:
             raise InputError(
-                f"the network turned shape {batch.shape} into {found.shape}. Put its parameters' axis last."
+                f"the network turned shape {batch.shape} into {outputs.shape}. Put its parameters' axis last."
             )
-        if np.isnan(found).any():
+        if np.isnan(outputs).any():
             raise InputError("the network gives NaN.")
-        return np.nan_to_num(found, posinf=0, neginf=0).reshape(n_rows, width, -1)
+        return np.nan_to_num(outputs, posinf=0, neginf=0).reshape(n_rows, width, -1)
 
     rows = generator.integers(n_values, size=(n_rows, width))
-    before = outputs(rows)
-    tolerance, leaks = TOLERANCE * np.abs(before).max(), []
-    if np.abs(outputs(rows) - before).max() > tolerance:
+    before = outputs_of(rows)
+    tolerance = TOLERANCE * np.abs(before).max()
+    if np.abs(outputs_of(rows) - before).max() > tolerance:
         raise InputError("the network's outputs change from call to call. Turn dropout off, as with .eval().")
+    leaks = []
     for j in range(width):
         changed = rows.copy()
         changed[:, j] = (rows[:, j] + generator.integers(1, n_values, n_rows)) % n_values
-        moved = np.abs(outputs(changed) - before).max(axis=(0, 2)) > tolerance
-        leaks += [(i, j) for i in np.flatnonzero(moved & (places <= places[j])).tolist()]
+        has_moved = np.abs(outputs_of(changed) - before).max(axis=(0, 2)) > tolerance
+        leaks += [(i, j) for i in np.flatnonzero(has_moved & (places <= places[j])).tolist()]
     return sorted(leaks)

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from fewbits.density.base import Density
-from fewbits.density.values import MOST_UNITS
+from fewbits.density.values import MAX_UNITS
 from fewbits.io.outputs import Location
 from fewbits.runtime.errors import InputError, check_count, first_line
 from fewbits.runtime.memory import keep_freed_memory, require_memory
@@ -57,7 +57,7 @@ class TorchDensity(ByGradient, Density, Generic[Network]):
 
     def check_options(self) -> None:
         super().check_options()
-        check_count("width", self.width, optional=type(self).width is None, most=MOST_UNITS)
+        check_count("width", self.width, optional=type(self).width is None, most=MAX_UNITS)
         check_count("depth", self.depth, most=MAX_DEPTH)
 
     def _new_network(self) -> Network:

@@ -1,13 +1,12 @@
-"""One variable at a time, for a whole block of rows."""
+"""One variable at a time, for a whole block of rows. Sampling, completion and purification differ only in `choose`."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
 
 import numpy as np
 
 # stepper(t, previous) is called for t = 0, 1, 2... with the values chosen in the step before, or None at first.
 # It returns the logits of the next variable, as (rows, values) in float64.
-Stepper = Callable[[int, Any], np.ndarray]
+Stepper = Callable[[int, np.ndarray | None], np.ndarray]
 Choose = Callable[[int, np.ndarray], np.ndarray | None]
 
 
@@ -15,5 +14,6 @@ def walk(stepper: Stepper, choose: Choose, places: Iterable[int]) -> None:
     """Visit the places in the model's order. choose(place, logits) gives the rows' values there, or None to stop."""
     values = None
     for t, place in enumerate(places):
-        if (values := choose(place, stepper(t, values))) is None:
+        values = choose(place, stepper(t, values))
+        if values is None:
             break

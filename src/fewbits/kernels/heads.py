@@ -1,9 +1,8 @@
 """Between values and a network's units.
 
-A variable has a unit for each value but its `usual` one, whose logit is 0. So a bit has one unit, and most are zero.
+A variable has a unit for each value but its `reference`, whose logit is 0. The reference is the commonest value, so
+a bit has one unit, and most units are zero.
 """
-
-from typing import Any
 
 import numpy as np
 
@@ -11,78 +10,93 @@ from fewbits.kernels.jit import helper, kernel
 
 
 @helper
-def _exp(x: Any) -> Any:
+def _exp(x: np.float32) -> np.float32:
     """exp(x) for x ≤ 0, to float32's precision. Unlike np.exp, it vectorises."""
     x = max(x, np.float32(-40))
     twos = np.floor(x * np.float32(1.442695041) + np.float32(0.5))
-    r, series = x - twos * np.float32(0.6931471806), np.float32(1 / 720)
+    r = x - twos * np.float32(0.6931471806)
+    series = np.float32(1 / 720)
     for factor in 1 / 120, 1 / 24, 1 / 6, 1 / 2, 1.0, 1.0:
         series = series * r + np.float32(factor)
     return series * np.int32((np.int32(twos) + 127) << 23).view(np.float32)
 
 
 @helper
-def _log1p(x: Any) -> Any:
+def _log1p(x: np.float32) -> np.float32:
     """log(1 + x) for x from 0 to 1, as 2·atanh(x / (2 + x))."""
-    r, series = x / (np.float32(2) + x), np.float32(2 / 13)
+    r = x / (np.float32(2) + x)
+    series = np.float32(2 / 13)
     for factor in 2 / 11, 2 / 9, 2 / 7, 2 / 5, 2 / 3, 2.0:
         series = series * r * r + np.float32(factor)
     return series * r
 
 
 @kernel
-def set_units(units: np.ndarray, values: np.ndarray, offsets: np.ndarray, usual: np.ndarray) -> None:
+def one_hot(units: np.ndarray, values: np.ndarray, offsets: np.ndarray, reference: np.ndarray) -> None:
     """Turn on the units of values (rows, variables), in an array of zeros."""
     for i in range(len(values)):
         for t in range(values.shape[1]):
             value = values[i, t]
             if offsets[t + 1] > offsets[t]:
-                units[i, np.uint64(offsets[t] + max(value - (value >= usual[t]), 0))] = value != usual[t]
+                units[i, np.uint64(offsets[t] + max(value - (value >= reference[t]), 0))] = value != reference[t]
+
+
+@helper
+def _binary_cross_entropy(logits: np.ndarray, units: np.ndarray, losses: np.ndarray) -> None:
+    zero, one = np.float32(0), np.float32(1)
+    for t in range(losses.size):
+        odds = _exp(-abs(logits[t]))
+        losses[t] = max(logits[t] * (one - units[t] - units[t]), zero) + _log1p(odds)
+        logits[t] = (one if logits[t] > 0 else odds) / (one + odds) - units[t]
+
+
+@helper
+def _softmax_cross_entropy(logits: np.ndarray, units: np.ndarray) -> np.float32:
+    top = chosen = total = np.float32(0)
+    for u in range(logits.size):
+        top = max(top, logits[u])
+    for u in range(logits.size):
+        chosen += logits[u] * units[u]
+        logits[u] = _exp(logits[u] - top)
+        total += logits[u]
+    total += _exp(-top)  # the reference value
+    for u in range(logits.size):
+        logits[u] = logits[u] / total - units[u]
+    return np.log(total) + (top - chosen)
 
 
 @kernel
-def surprises(logits: np.ndarray, units: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+def cross_entropy(logits: np.ndarray, units: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     """−log p of each variable's value. The logits are replaced by its gradient."""
-    n_variables, zero, one = len(offsets) - 1, np.float32(0), np.float32(1)
-    found, bits = np.empty((len(logits), n_variables), np.float32), True
-    for t in range(n_variables):
-        bits &= offsets[t + 1] == t + 1
+    n_variables = len(offsets) - 1
+    losses = np.empty((len(logits), n_variables), np.float32)
+    first_bit = n_variables  # the bits at the end go in one vectorised loop, also after a class label
+    while first_bit and offsets[first_bit] - offsets[first_bit - 1] == 1:
+        first_bit -= 1
     for i in range(len(logits)):
-        z, x, out = logits[i], units[i], found[i]
-        for t in range(n_variables if bits else 0):
-            odds = _exp(-abs(z[t]))
-            out[t] = max(z[t] * (one - x[t] - x[t]), zero) + _log1p(odds)
-            z[t] = (one if z[t] > 0 else odds) / (one + odds) - x[t]
-        for t in range(0 if bits else n_variables):
-            own, on = z[offsets[t] : offsets[t + 1]], x[offsets[t] : offsets[t + 1]]
-            top = chosen = total = zero
-            for u in range(own.size):
-                top = max(top, own[u])
-            for u in range(own.size):
-                chosen += own[u] * on[u]
-                own[u] = _exp(own[u] - top)
-                total += own[u]
-            total += _exp(-top)
-            out[t] = np.log(total) + (top - chosen)
-            for u in range(own.size):
-                own[u] = own[u] / total - on[u]
-    return found
+        for t in range(first_bit):
+            low, high = offsets[t], offsets[t + 1]
+            losses[i, t] = _softmax_cross_entropy(logits[i, low:high], units[i, low:high])
+        low = offsets[first_bit]
+        _binary_cross_entropy(logits[i, low:], units[i, low:], losses[i, first_bit:])
+    return losses
 
 
 @kernel
-def by_value(logits: np.ndarray, low: int, high: int, usual: int) -> np.ndarray:
+def value_logits(logits: np.ndarray, low: int, high: int, reference: int) -> np.ndarray:
     """A logit for every value of the variable whose units are low to high."""
-    found = np.zeros((len(logits), high - low + 1))
+    result = np.zeros((len(logits), high - low + 1))
     for u in range(high - low):
         for i in range(len(logits)):
-            found[i, u + (u >= usual)] = logits[i, low + u]
-    return found
+            result[i, u + (u >= reference)] = logits[i, low + u]
+    return result
 
 
 @kernel
 def draw(logits: np.ndarray, values: np.ndarray, uniform: np.ndarray, temperature: float, evidence: np.ndarray) -> None:
     """Draw the values that are negative, in place. Add the log-probability of the others to `evidence`."""
-    weights, size = np.empty(logits.shape[1]), logits.shape[1]
+    size = logits.shape[1]
+    weights = np.empty(size)
     for i in range(len(logits)):
         best, total, given = 0, 0.0, values[i]
         for v in range(1, size):
@@ -109,34 +123,49 @@ def draw(logits: np.ndarray, values: np.ndarray, uniform: np.ndarray, temperatur
             values[i] = chosen
 
 
+@helper
+def _fill_powers(powers: np.ndarray, factor: float, n: int) -> None:
+    """powers[k] = factor ** k for k below n, by doubling, which vectorises. powers[0] must be 1."""
+    known = 1
+    while known < n:
+        later = powers[known:]
+        factor = factor if factor > 1e-100 else 0.0  # subnormal numbers are slow
+        for k in range(known):
+            later[k] = powers[k] * factor
+        known *= 2
+        factor *= factor
+
+
 @kernel
 def logistic_bins(weights: np.ndarray, means: np.ndarray, slopes: np.ndarray, n_values: int) -> np.ndarray:
-    """(rows, values) from a mixture of logistics, given as (components, rows) in units of one bin.
+    """Every bin's probability, as (rows, values), for logistic mixtures of (components, rows) in units of one bin.
 
-    Away from the mean the odds fall by one factor with each bin, so they need no exponential of their own.
+    This is `density.heads.log_logistic_bin` for a sampler, which needs all the bins. Away from the mean the odds fall
+    by one factor with each bin, so they need no exponential of their own.
     """
-    found, powers, beyond = np.full((weights.shape[1], n_values), 1e-300), np.ones(2 * n_values), np.empty(n_values)
-    for i in range(len(found)):
+    probabilities = np.full((weights.shape[1], n_values), 1e-300)
+    powers = np.ones(2 * n_values)
+    tails = np.empty(n_values)
+    for i in range(len(probabilities)):
         for c in range(len(weights)):
             mean, slope, weight = np.float64(means[c, i]), np.float64(slopes[c, i]), np.float64(weights[c, i])
-            middle = int(min(max(mean + 0.5, 0), n_values - 1)) if mean == mean else 0
-            known, factor, rest = 1, np.exp(-slope), weight
-            while known < n_values:  # by doubling, which vectorises
-                later, factor = powers[known:], factor if factor > 1e-100 else 0.0
-                for n in range(known):
-                    later[n] = powers[n] * factor
-                known, factor = 2 * known, factor * factor
+            mode = int(min(max(mean + 0.5, 0), n_values - 1)) if mean == mean else 0
+            above, below = probabilities[i, mode + 1 :], probabilities[i, :mode]
+            _fill_powers(powers, np.exp(-slope), n_values)
+            mode_mass = weight
             for side in 1, -1:
-                count = n_values - 1 - middle if side == 1 else middle
-                odds = np.exp(max(-200, min((side * (mean - middle) - 0.5) * slope, 300)))
+                count = len(above) if side == 1 else len(below)
+                odds = np.exp(max(-200, min((side * (mean - mode) - 0.5) * slope, 300)))
                 for n in range(count):
-                    beyond[n] = weight * odds * powers[n] / (1 + odds * powers[n])
-                beyond[count] = 0  # the first and last bins take the tails
-                rest, further = rest - beyond[0], beyond[1:]
-                above, below = found[i, middle + 1 :], found[i, :middle]
-                for n in range(count if side == 1 else 0):
-                    above[n] += abs(beyond[n] - further[n])
-                for n in range(0 if side == 1 else count):
-                    below[np.uint64(count - 1 - n)] += abs(beyond[n] - further[n])
-            found[i, middle] += max(rest, 0)
-    return found
+                    tails[n] = weight * odds * powers[n] / (1 + odds * powers[n])
+                tails[count] = 0  # the first and last bins take the whole tail
+                mode_mass -= tails[0]
+                next_tails = tails[1:]
+                if side == 1:
+                    for n in range(count):
+                        above[n] += abs(tails[n] - next_tails[n])
+                else:
+                    for n in range(count):
+                        below[np.uint64(count - 1 - n)] += abs(tails[n] - next_tails[n])
+            probabilities[i, mode] += max(mode_mass, 0)
+    return probabilities

@@ -1,21 +1,35 @@
-"""A masked layer of a network whose units are mostly zero. Only positive units are visited, which is the ReLU.
+"""The masked layers of MADE, and the compiled back end's Adam.
 
-Weights are (sources, padded targets). Source k reaches the targets from first[k] on, and `first` never falls.
+Weights are (sources, padded targets). Source k reaches the targets from first[k] to `last`, and `first` never falls.
+Inputs are one-hot and mostly zero, so only the active ones are visited. Hidden layers go in dense tiles.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fewbits.kernels.jit import helper, kernel
-from fewbits.kernels.lanes import counting, if_above, load, root, store, summed, width, zeros
+from fewbits.kernels.lanes import (
+    REGISTER,
+    Lanes,
+    counting,
+    if_above,
+    load,
+    load_some,
+    root,
+    some_zeros,
+    store,
+    width,
+    zeros,
+)
 
 BETA1, BETA2 = 0.9, 0.999
-CHUNK_ROWS = 32  # they share each stretch of weights while it is in cache
+SPARSE_ROWS = 128  # they share each stretch of weights while it is in cache
+TILE_ROWS, TILE_COLUMNS = 6, 64 if REGISTER == 16 else 16  # a tile of sums fills three quarters of the registers
 
 
 class Update(NamedTuple):
-    """One step of Adam with a running average of the weights."""
+    """One step of Adam, with an L1 penalty and a running average of the weights."""
 
     rate: float  # corrected for moments that started at zero
     shrink: float  # every weight moves this far towards zero
@@ -24,7 +38,7 @@ class Update(NamedTuple):
 
 
 @helper
-def adam(state: np.ndarray, k: int, j: int, gradient: Any, first: int, last: int, update: Update) -> None:
+def adam_step(state: np.ndarray, k: int, j: int, gradient: Lanes, first: int, last: int, update: Update) -> None:
     """Step row k from column j. `state` is the weights, their average and two moments. Masked weights stay zero."""
     # The tiny terms keep the running means from decaying into subnormal numbers, which are slow.
     mean = load(state, (2, k, j)) * BETA1 + (gradient + 1e-20) * (1 - BETA1)
@@ -32,46 +46,45 @@ def adam(state: np.ndarray, k: int, j: int, gradient: Any, first: int, last: int
     square = load(state, (3, k, j)) * BETA2 + (gradient * gradient + 1e-20) * (1 - BETA2)
     store(state, (3, k, j), square)
     weight = load(state, (0, k, j)) - update.rate * mean / (root(square) + update.epsilon)
-    weight = weight - if_above(
-        weight, update.shrink, update.shrink, if_above(-update.shrink, weight, -update.shrink, weight)
-    )
-    weight = weight + 1e-20
+    clipped_below = if_above(-update.shrink, weight, -update.shrink, weight)
+    weight = weight - if_above(weight, update.shrink, update.shrink, clipped_below) + 1e-20
     if j < first or j + width(state) > last:
-        places = counting(state) + j
-        weight = if_above(first, places, 0, if_above(last, places, weight, 0))
+        columns = counting(state) + j
+        weight = if_above(first, columns, 0, if_above(last, columns, weight, 0))
     store(state, (0, k, j), weight)
     average = load(state, (1, k, j))
     store(state, (1, k, j), average + (weight - average) * update.averaging)
 
 
 @helper
-def positive_rows(units: np.ndarray, k: int, rows: np.ndarray, values: np.ndarray) -> int:
+def positive_rows(units: np.ndarray, k: int, rows: np.ndarray) -> int:
     """List the rows in which unit k is positive. Returns how many there are."""
     n = np.uint64(0)
     for i in range(len(units)):
-        rows[n], values[n] = i, units[i, k]
-        n += np.uint64(units[i, k] > 0)
+        rows[n] = i
+        n += np.uint64(units[i, np.uint64(k)] > 0)
     return int(n)
 
 
 @kernel
-def spread(out: np.ndarray, units: np.ndarray, start: int, weights: np.ndarray, first: np.ndarray, last: int) -> None:
+def sparse_forward(
+    out: np.ndarray, units: np.ndarray, start: int, weights: np.ndarray, first: np.ndarray, last: int
+) -> None:
     """out[:, :last] += relu(units[:, start : start + len(weights)]) @ weights."""
     lanes, n_sources = width(weights), len(weights)
-    sources, values = (
-        np.empty((CHUNK_ROWS, n_sources + 1), np.uint32),
-        np.empty((CHUNK_ROWS, n_sources + 1), np.float32),
-    )
-    rows, reached = np.empty(CHUNK_ROWS, np.uint32), np.empty(CHUNK_ROWS, np.int64)
-    for top in range(0, len(out) if n_sources else 0, CHUNK_ROWS):
+    sources = np.empty((SPARSE_ROWS, n_sources + 1), np.uint32)
+    values = np.empty((SPARSE_ROWS, n_sources + 1), np.float32)
+    rows = np.empty(SPARSE_ROWS, np.uint32)
+    for top in range(0, len(out) if n_sources else 0, SPARSE_ROWS):
         n_rows = 0
-        for i in range(top, min(top + CHUNK_ROWS, len(out))):
+        for i in range(top, min(top + SPARSE_ROWS, len(out))):
             n = np.uint64(0)
             for k in range(n_sources):
                 value = units[np.uint64(i), np.uint64(start + k)]
                 sources[n_rows, n], values[n_rows, n] = k, value
                 n += np.uint64(value > 0)
-            sources[n_rows, n], rows[n_rows], reached[n_rows] = n_sources, i, 0
+            sources[n_rows, n] = n_sources  # ends the list
+            rows[n_rows] = i
             n_rows += int(n > 0)
         limit = 0
         for j in range(first[0] // lanes * lanes, last, lanes):
@@ -86,35 +99,9 @@ def spread(out: np.ndarray, units: np.ndarray, start: int, weights: np.ndarray, 
 
 
 @kernel
-def pull_back(
-    out: np.ndarray,
-    units: np.ndarray,
-    errors: np.ndarray,
-    weights: np.ndarray,
-    first: np.ndarray,
-    last: int,
-    gain: float,
-) -> None:
-    """out = gain · errors @ weights.T where a unit is positive, and 0 elsewhere."""
-    lanes, rows, values = width(weights), np.empty(CHUNK_ROWS + 1, np.uint32), np.empty(CHUNK_ROWS + 1, np.float32)
-    for top in range(0, len(out), CHUNK_ROWS):
-        some, theirs, found = units[top : top + CHUNK_ROWS], errors[top : top + CHUNK_ROWS], out[top : top + CHUNK_ROWS]
-        found.fill(0)
-        for k in range(len(weights)):
-            n = positive_rows(some, k, rows, values)
-            for r in range(0, n, 2):
-                a, b = rows[r], rows[min(r + 1, n - 1)]
-                of_a = of_b = zeros(weights)
-                for j in range(first[k] // lanes * lanes, last, lanes):
-                    weight = load(weights, (k, j))
-                    of_a, of_b = of_a + weight * load(theirs, (a, j)), of_b + weight * load(theirs, (b, j))
-                found[a, k], found[b, k] = gain * summed(of_a), gain * summed(of_b)
-
-
-@kernel
-def step_weights(
+def sparse_step(
     state: np.ndarray,
-    units: np.ndarray,
+    inputs: np.ndarray,
     errors: np.ndarray,
     first: np.ndarray,
     last: int,
@@ -122,20 +109,104 @@ def step_weights(
     high: int,
     update: Update,
 ) -> None:
-    """Step the weights of sources low to high along relu(units).T @ errors, which is never stored."""
-    lanes, rows, values = width(state), np.empty(len(units) + 1, np.uint32), np.empty(len(units) + 1, np.float32)
+    """Step the weights of sources low to high along inputs.T @ errors, which is never stored. Inputs are 0 or 1."""
+    lanes, rows = width(state), np.empty(len(inputs) + 1, np.uint32)
     for k in range(low, high):
-        n = positive_rows(units, k, rows, values)
+        n = positive_rows(inputs, k, rows)
         for j in range(first[k] // lanes * lanes, last, lanes):
             gradient = zeros(state)
             for r in range(n):
-                gradient = gradient + values[r] * load(errors, (rows[r], j))
-            adam(state, k, j, gradient, first[k], last, update)
+                gradient = gradient + load(errors, (rows[r], j))
+            adam_step(state, k, j, gradient, first[k], last, update)
+
+
+@helper
+def _tile_product(left: np.ndarray, top: int, right: np.ndarray, j: int, start: int, stop: int) -> tuple[Lanes, ...]:
+    """left[top : top + TILE_ROWS, start:stop] @ right[start:stop, j : j + TILE_COLUMNS]. Rows past the end repeat."""
+    last = len(left) - 1
+    r0, r1, r2 = np.uint64(top), np.uint64(min(top + 1, last)), np.uint64(min(top + 2, last))
+    r3, r4, r5 = np.uint64(min(top + 3, last)), np.uint64(min(top + 4, last)), np.uint64(min(top + 5, last))
+    s0 = s1 = s2 = s3 = s4 = s5 = some_zeros(right, TILE_COLUMNS)
+    for k in range(np.uint64(start), np.uint64(stop)):
+        line = load_some(right, (k, j), TILE_COLUMNS)
+        s0, s1, s2 = s0 + left[r0, k] * line, s1 + left[r1, k] * line, s2 + left[r2, k] * line
+        s3, s4, s5 = s3 + left[r3, k] * line, s4 + left[r4, k] * line, s5 + left[r5, k] * line
+    return s0, s1, s2, s3, s4, s5
 
 
 @kernel
-def drop(units: np.ndarray, share: float, seed: int, off: float, gain: float) -> None:
-    """Dropout: a share of the values become `off`, and the others are multiplied by `gain`."""
+def dense_forward(out: np.ndarray, hidden: np.ndarray, weights: np.ndarray, first: np.ndarray, last: int) -> None:
+    """out[:, :last] += hidden @ weights."""
+    limit = 0
+    for j in range(first[0] // TILE_COLUMNS * TILE_COLUMNS, last, TILE_COLUMNS):
+        while limit < len(weights) and first[limit] < j + TILE_COLUMNS:
+            limit += 1
+        for top in range(0, len(out), TILE_ROWS):
+            sums = _tile_product(hidden, top, weights, j, 0, limit)
+            for r in range(min(TILE_ROWS, len(out) - top)):
+                store(out, (top + r, j), load_some(out, (top + r, j), TILE_COLUMNS) + sums[r])
+
+
+@kernel
+def dense_backward(
+    out: np.ndarray,
+    hidden: np.ndarray,
+    errors: np.ndarray,
+    weights: np.ndarray,
+    first: np.ndarray,
+    last: int,
+    gain: float,
+) -> None:
+    """out = gain · errors @ weights.T where `hidden` is positive. The rest of `out` must be zero already."""
+    transposed = np.zeros((last, TILE_COLUMNS), np.float32)
+    tile = np.empty((TILE_ROWS, TILE_COLUMNS), np.float32)
+    for top in range(0, len(out), TILE_COLUMNS):
+        n_rows = min(TILE_COLUMNS, len(out) - top)
+        for j in range(last):
+            for i in range(n_rows):
+                transposed[j, i] = errors[np.uint64(top + i), j]
+        for k in range(0, len(weights), TILE_ROWS):
+            sums = _tile_product(weights, k, transposed, 0, first[k], last)
+            for r in range(TILE_ROWS):
+                store(tile, (r, 0), sums[r] * gain)
+            for i in range(n_rows):
+                for r in range(min(TILE_ROWS, len(weights) - k)):
+                    place = np.uint64(top + i), np.uint64(k + r)
+                    out[place] = tile[r, i] * np.float32(hidden[place] > 0)
+
+
+@kernel
+def dense_step(
+    state: np.ndarray,
+    hidden: np.ndarray,
+    errors: np.ndarray,
+    first: np.ndarray,
+    last: int,
+    low: int,
+    high: int,
+    update: Update,
+) -> None:
+    """`sparse_step` for sources that take any value."""
+    lanes = width(state)
+    sources = np.empty((TILE_ROWS, len(hidden)), np.float32)
+    gradients = np.empty((TILE_ROWS, lanes), np.float32)
+    for top in range(low, high, TILE_ROWS):
+        n_sources = min(TILE_ROWS, high - top)
+        for i in range(len(hidden)):
+            for r in range(n_sources):
+                sources[r, i] = hidden[i, np.uint64(top + r)]
+        for j in range(first[top] // lanes * lanes, last, lanes):
+            for column in range(0, lanes, TILE_COLUMNS):
+                sums = _tile_product(sources[:n_sources], 0, errors, j + column, 0, len(hidden))
+                for r in range(TILE_ROWS):
+                    store(gradients, (r, column), sums[r])
+            for r in range(n_sources):
+                adam_step(state, top + r, j, load(gradients, (r, 0)), first[top + r], last, update)
+
+
+@kernel
+def dropout(units: np.ndarray, share: float, seed: int, off: float, gain: float) -> None:
+    """A share of the values become `off`, and the others are multiplied by `gain`."""
     flat, bound = units.reshape(-1), np.uint32(share * 2**32)
     for c in range(flat.size):
         mixed = np.uint32(np.uint32(np.uint32(seed) + np.uint32(c)) * np.uint32(0x9E3779B1))

@@ -1,23 +1,45 @@
 """NADE: logits[u] = outgoing[u] · relu(hidden), where hidden has taken in incoming[k] for each earlier active unit k.
 
-Variable t owns the units from offsets[t] to offsets[t + 1].
+Variable t owns the units from offsets[t] to offsets[t + 1]. `hidden` holds pre-activations.
 """
 
 import numpy as np
 
-from fewbits.kernels.jit import kernel
-from fewbits.kernels.lanes import if_above, load, relu, store, summed, width, zeros
-from fewbits.kernels.layers import Update, adam, positive_rows
+from fewbits.kernels.jit import helper, kernel
+from fewbits.kernels.lanes import REGISTER, if_above, load, load_some, relu, some_zeros, store, summed, width, zeros
+from fewbits.kernels.layers import Update, adam_step, positive_rows
 
-CHUNK_ROWS = 8  # their hidden layers stay in the first cache
+TILE_ROWS = 8  # their hidden layers stay in the first cache, and share each load of weights
+TILE_VARIABLES = 64  # their weights stay in the second cache while all the rows pass
+
+
+@helper
+def _tile_dots(hidden: np.ndarray, top: int, weights: np.ndarray, size: int, dots: np.ndarray) -> None:
+    """dots[r] = weights · relu(hidden[top + r]). Rows past the end repeat the last."""
+    last = len(hidden) - 1
+    r1, r2, r3, r4 = min(top + 1, last), min(top + 2, last), min(top + 3, last), min(top + 4, last)
+    r5, r6, r7 = min(top + 5, last), min(top + 6, last), min(top + 7, last)
+    s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = some_zeros(hidden, REGISTER)
+    for j in range(0, size, REGISTER):
+        weight = load_some(weights, j, REGISTER)
+        s0 = s0 + weight * relu(load_some(hidden, (top, j), REGISTER))
+        s1 = s1 + weight * relu(load_some(hidden, (r1, j), REGISTER))
+        s2 = s2 + weight * relu(load_some(hidden, (r2, j), REGISTER))
+        s3 = s3 + weight * relu(load_some(hidden, (r3, j), REGISTER))
+        s4 = s4 + weight * relu(load_some(hidden, (r4, j), REGISTER))
+        s5 = s5 + weight * relu(load_some(hidden, (r5, j), REGISTER))
+        s6 = s6 + weight * relu(load_some(hidden, (r6, j), REGISTER))
+        s7 = s7 + weight * relu(load_some(hidden, (r7, j), REGISTER))
+    dots[0], dots[1], dots[2], dots[3] = summed(s0), summed(s1), summed(s2), summed(s3)
+    dots[4], dots[5], dots[6], dots[7] = summed(s4), summed(s5), summed(s6), summed(s7)
 
 
 @kernel
-def advance(
+def forward(
     logits: np.ndarray,
     hidden: np.ndarray,
     inputs: np.ndarray,
-    bars: np.ndarray,
+    thresholds: np.ndarray,
     incoming: np.ndarray,
     outgoing: np.ndarray,
     offsets: np.ndarray,
@@ -28,50 +50,49 @@ def advance(
 ) -> None:
     """For each variable from start to stop: take in the one before, then add to its logits.
 
-    Unless `bars` is empty, a unit is then turned on where its logit passes its bar.
+    Unless `thresholds` is empty, a unit of `inputs` is then turned on where its logit passes its threshold.
     """
-    lanes = width(hidden)
-    for top in range(0, len(hidden), CHUNK_ROWS):
-        bottom = min(top + CHUNK_ROWS, len(hidden))
-        for t in range(start, stop):
-            for k in range(offsets[max(t - 1, 0)], offsets[t]):
-                for i in range(top, bottom):
-                    if inputs[i, k] > 0:
-                        for j in range(0, size, lanes):
-                            store(hidden, (i, j), load(hidden, (i, j)) + load(incoming, (k, j)))
-            for u in range(offsets[t], offsets[t + 1]):
-                for a in range(top, bottom, 2):
-                    b = min(a + 1, bottom - 1)
-                    of_a = of_b = zeros(hidden)
-                    for j in range(0, size, lanes):
-                        weight, x, y = load(outgoing, (u, j)), load(hidden, (a, j)), load(hidden, (b, j))
-                        of_a, of_b = of_a + weight * relu(x), of_b + weight * relu(y)
-                    logits[a, u], logits[b, u] = logits[a, u] + gain * summed(of_a), logits[b, u] + gain * summed(of_b)
-                for i in range(top, bottom if bars.size else 0):
-                    inputs[i, u] = logits[i, u] > bars[i, u]
+    lanes, scale, dots = width(hidden), np.float32(gain), np.empty(TILE_ROWS, np.float32)
+    for first in range(start, stop, TILE_VARIABLES):
+        for top in range(0, len(hidden), TILE_ROWS):
+            n_rows = min(TILE_ROWS, len(hidden) - top)
+            for t in range(first, min(first + TILE_VARIABLES, stop)):
+                for k in range(offsets[max(t - 1, 0)], offsets[t]):
+                    for i in range(top, top + n_rows):
+                        if inputs[np.uint64(i), np.uint64(k)] > 0:
+                            for j in range(0, size, lanes):
+                                store(hidden, (i, j), load(hidden, (i, j)) + load(incoming, (k, j)))
+                for u in range(offsets[t], offsets[t + 1]):
+                    _tile_dots(hidden, top, outgoing[u], size, dots)
+                    for r in range(n_rows):
+                        place = np.uint64(top + r), np.uint64(u)
+                        logits[place] += scale * dots[r]
+                        if thresholds.size:
+                            inputs[place] = logits[place] > thresholds[place]
 
 
 @kernel
-def step_panel(
+def backward_and_step(
     hidden: np.ndarray,
-    to_hidden: np.ndarray,
+    hidden_gradients: np.ndarray,
     inputs: np.ndarray,
-    errors: np.ndarray,
+    logit_gradients: np.ndarray,
     incoming: np.ndarray,
     outgoing: np.ndarray,
     offsets: np.ndarray,
     size: int,
     low: int,
     high: int,
-    to_incoming: Update,
-    to_outgoing: Update,
+    update: Update,
 ) -> None:
-    """Walk back from the last `hidden`, and step the weights of hidden units low to high. `errors` is (units, rows).
+    """Walk back from the last `hidden`, and step the weights of hidden units low to high.
 
-    Hidden units do not depend on one another here, so a panel of them stays in cache. `to_hidden` gets the gradient.
+    `logit_gradients` is (units, rows). Hidden units do not depend on one another here, so a panel of their
+    pre-activations and gradients stays in cache.
     """
     n, lanes = len(hidden), width(hidden)
-    panel, rows, values = np.empty((n, 2, lanes), np.float32), np.empty(n + 1, np.uint32), np.empty(n + 1, np.float32)
+    panel = np.empty((n, 2, lanes), np.float32)
+    rows = np.empty(n + 1, np.uint32)
     for j in range(low, min(high, size), lanes):
         for i in range(n):
             store(panel, (i, 0, 0), load(hidden, (i, j)))
@@ -80,16 +101,16 @@ def step_panel(
             for u in range(offsets[t], offsets[t + 1]):
                 weight, gradient = load(outgoing, (0, u, j)), zeros(panel)
                 for i in range(n):
-                    level = load(panel, (i, 0, 0))
-                    error = if_above(level, 0, errors[u, i], 0)
-                    gradient = gradient + error * level
+                    pre_activation = load(panel, (i, 0, 0))
+                    error = if_above(pre_activation, 0, logit_gradients[u, i], 0)
+                    gradient = gradient + error * pre_activation
                     store(panel, (i, 1, 0), load(panel, (i, 1, 0)) + error * weight)
-                adam(outgoing, u, j, gradient, 0, size, to_outgoing)
+                adam_step(outgoing, u, j, gradient, 0, size, update)
             for k in range(offsets[max(t - 1, 0)], offsets[t]):
                 weight, gradient = load(incoming, (0, k, j)), zeros(panel)
-                for r in range(positive_rows(inputs, k, rows, values)):
+                for r in range(positive_rows(inputs, k, rows)):
                     gradient = gradient + load(panel, (rows[r], 1, 0))
                     store(panel, (rows[r], 0, 0), load(panel, (rows[r], 0, 0)) - weight)
-                adam(incoming, k, j, gradient, 0, size, to_incoming)
+                adam_step(incoming, k, j, gradient, 0, size, update)
         for i in range(n):
-            store(to_hidden, (i, j), load(panel, (i, 1, 0)))
+            store(hidden_gradients, (i, j), load(panel, (i, 1, 0)))

@@ -27,8 +27,8 @@ def learning_plot(history: list[dict[str, Any]], unit: str) -> Any:
 
 
 def density_page(model: ArrayDensity, X: Any) -> str:
-    rows, _ = model.checked(X)
-    n_drawn = int(np.clip(model.walked_rows(), SHOWN, COMPARED))
+    rows, _ = model.check_items(X)
+    n_drawn = int(np.clip(model.walk_block_rows(), SHOWN, COMPARED))
     scores, top = model.log_probability(rows), max(1, model.n_values_.max() - 1)
     shape, drawn = item_shape(model.shape_, rows.shape[1], guess=False), model.sample(n_drawn, 0).reshape(n_drawn, -1)
     oddest = np.argsort(scores, kind="stable")[:ODDEST]

@@ -15,7 +15,7 @@ def _spelled(item: Any) -> list[str]:
 
 
 def sequence_page(model: Any, X: Any) -> str:
-    items = model._sequences(X)[0]
+    items = model.check_items(X)[0]
     surprises = model.surprise(items)
     length = sum(map(len, items))
     nats = sum(own.sum() for own in surprises) / max(1, length)

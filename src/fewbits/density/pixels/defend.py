@@ -1,21 +1,28 @@
 """PixelDefend (Song et al. 2018)."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from fewbits.density.arrays import ArrayDensity
-from fewbits.density.calibration import p_values_among
-from fewbits.density.values import coded
+from fewbits.density.calibration import p_values_among, warn_if_unable_to_flag
+from fewbits.density.values import as_int32
 from fewbits.density.walk import walk
 from fewbits.runtime.errors import InputError, check_amount, check_count
+
+
+def _typicality(reference: np.ndarray, measures: np.ndarray) -> np.ndarray:
+    """The two-sided rank among sorted reference measures. It goes on falling beyond their range, to break ties."""
+    overshoot = np.abs(measures - measures.clip(reference[0], reference[-1])) / (np.ptp(reference) or 1)
+    return np.log(p_values_among(reference, measures, two_sided=True)) - overshoot
 
 
 class PixelDefend(BaseEstimator):
     """Flags and purifies images with a fitted model of clean ones. An attacker who knows of it can defeat it."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: ArrayDensity) -> None:
         self.model = model
 
     def _density(self) -> ArrayDensity:
@@ -23,13 +30,14 @@ class PixelDefend(BaseEstimator):
             raise InputError(f"PixelDefend needs a fitted model of images, not {type(self.model).__name__}.")
         return self.model
 
-    def excess(self, images: Any) -> np.ndarray:
+    def excess(self, images: ArrayLike) -> np.ndarray:
         """Each image's surprise, less the surprise that the model itself expected, in nats."""
         model = self._density()
-        rows = model.checked(images)[0]
+        rows = model.check_items(images)[0]
 
-        def of_block(part: slice) -> np.ndarray:
-            values, total = coded(rows[part]), np.zeros(part.stop - part.start)
+        def of_block(block: slice) -> np.ndarray:
+            values = as_int32(rows[block])
+            total = np.zeros(len(values))
 
             def choose(column: int, logits: np.ndarray) -> np.ndarray:
                 weights = np.exp(logits - logits.max(axis=1, keepdims=True), dtype=np.float32)
@@ -40,42 +48,43 @@ class PixelDefend(BaseEstimator):
             walk(model.stepper(len(values)), choose, model.order_)
             return total
 
-        return np.concatenate(model.in_blocks(of_block, len(rows), model.walked_rows()))
+        return np.concatenate(model.in_blocks(of_block, len(rows), model.walk_block_rows()))
 
-    def _measures(self, images: Any) -> np.ndarray:
+    def _measures(self, images: ArrayLike) -> np.ndarray:
         return np.array([self._density().score_samples(images), self.excess(images)])
 
-    def _least(self, measures: np.ndarray) -> np.ndarray:
-        return np.min([p_values_among(known, own, two_sided=True) for known, own in zip(self.known_, measures)], axis=0)
+    def _least_typicality(self, measures: np.ndarray) -> np.ndarray:
+        return np.min(list(map(_typicality, self.reference_, measures)), axis=0)
 
-    def fit(self, X: Any, y: None = None) -> Self:
+    def fit(self, X: ArrayLike, y: None = None) -> Self:
         """Calibrate on these clean images, which the model never saw. The test then takes in `excess`, and is sharper.
 
         Half of them rank each measure, and the others rank the more extreme of the two.
         """
         measures = self._measures(X)
-        self.known_ = np.sort(measures[:, ::2])
-        self.calibration_ = np.sort(self._least(measures[:, 1::2]))
+        self.reference_ = np.sort(measures[:, ::2])
+        self.calibration_ = np.sort(self._least_typicality(measures[:, 1::2]))
+        warn_if_unable_to_flag(len(self.calibration_))
         return self
 
-    def p_values(self, images: Any) -> np.ndarray:
+    def p_values(self, images: ArrayLike) -> np.ndarray:
         """Small where an image's likelihood is unusually low or high; after `fit`, also where its `excess` is."""
-        if hasattr(self, "calibration_"):
-            return p_values_among(self.calibration_, self._least(self._measures(images)))
+        if "calibration_" in vars(self):
+            return p_values_among(self.calibration_, self._least_typicality(self._measures(images)))
         return self._density().p_values(images)
 
-    def flag(self, images: Any, level: float = 0.05) -> np.ndarray:
+    def flag(self, images: ArrayLike, level: float = 0.05) -> np.ndarray:
         """True for unusual images, and for at most this share of clean ones."""
         check_amount("level", level)
         return self.p_values(images) <= level
 
-    def purify(self, images: Any, epsilon: int = 32) -> np.ndarray:
+    def purify(self, images: ArrayLike, epsilon: int = 32) -> np.ndarray:
         """Move each value in turn to the likeliest within ±epsilon of it, given those already moved."""
         check_count("epsilon", epsilon, least=0)
         model = self._density()
-        rows, shape = model.checked(images)
+        rows, shape = model.check_items(images)
 
-        def purify_block(values: np.ndarray, _: Any) -> None:
+        def purify_block(values: np.ndarray, block: slice, generator: np.random.Generator) -> None:
             def choose(column: int, logits: np.ndarray) -> np.ndarray:
                 too_far = np.abs(np.arange(logits.shape[1]) - values[:, column, None]) > epsilon
                 values[:, column] = np.where(too_far, -np.inf, logits).argmax(axis=1)
@@ -83,5 +92,5 @@ class PixelDefend(BaseEstimator):
 
             walk(model.stepper(len(values)), choose, model.order_)
 
-        purified = model.filled(rows, purify_block, 0).reshape(shape)
+        purified = model.fill_rows(rows, purify_block, 0).reshape(shape)
         return purified.astype(np.promote_types(rows.dtype, np.min_scalar_type(model.n_values_.max() - 1)))

@@ -4,12 +4,11 @@ A vertical stack sees the rows above a pixel. A horizontal one sees that, and th
 (images, height, width, channels).
 """
 
-from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import glu, linear, pad
+from torch.nn.functional import embedding, glu, linear, pad
 
 from fewbits.training.products import Linear
 
@@ -18,16 +17,15 @@ DILATIONS = 1, 2, 4
 CONTRAST = 16
 
 
-def describe(pixels: Tensor, left: Tensor, above: Tensor) -> Tensor:
+def input_features(pixels: Tensor, left: Tensor, above: Tensor) -> Tensor:
     """What the network is told of a pixel. In photos the small differences matter most, so they are magnified."""
-    steps = torch.cat([pixels - left, pixels - above], -1)
-    return torch.cat(
-        [steps, pixels, steps * CONTRAST * (steps.abs() * CONTRAST + 1).rsqrt() / 2, torch.ones_like(pixels[..., :1])],
-        -1,
-    )
+    differences = torch.cat([pixels - left, pixels - above], -1)
+    magnified = differences * CONTRAST * (differences.abs() * CONTRAST + 1).rsqrt() / 2
+    is_inside = torch.ones_like(pixels[..., :1])  # the padding has 0 here
+    return torch.cat([differences, pixels, magnified, is_inside], -1)
 
 
-def _shifted(x: Tensor, by: int) -> Tensor:
+def _shift_right(x: Tensor, by: int) -> Tensor:
     return pad(x, (0, 0, by, -by)) if by < x.shape[2] else torch.zeros_like(x)
 
 
@@ -35,14 +33,23 @@ def _convolve(convolution: nn.Conv2d, x: Tensor) -> Tensor:
     return convolution(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
 
 
-class Layer(nn.Module):
-    def __init__(self, width: int, upper: int, dilation: int) -> None:
+class Biases(NamedTuple):
+    """What depends on a pixel's place and on its image's class, for one image or for each."""
+
+    rows: Tensor  # (images, height, 1, features) for the first layer
+    columns: Tensor  # (images, 1, width, features)
+    gates: tuple[Tensor, ...] | None  # (images, 1, 1, features) for each later layer, if there are classes
+
+
+class GatedLayer(nn.Module):
+    def __init__(self, width: int, vertical_width: int, dilation: int) -> None:
         super().__init__()
         self.dilation = dilation
-        self.vertical = nn.Conv2d(upper, 2 * upper, (2, 3), dilation=dilation, padding=(0, dilation))
-        self.horizontal, self.out = Linear(2 * width + upper, 2 * width), Linear(width, width, bias=False)
+        self.vertical = nn.Conv2d(vertical_width, 2 * vertical_width, (2, 3), dilation=dilation, padding=(0, dilation))
+        self.horizontal = Linear(2 * width + vertical_width, 2 * width)  # of the left tap, the pixel, and above
+        self.out = Linear(width, width, bias=False)
 
-    def descend(self, padded: Tensor) -> Tensor:
+    def next_vertical(self, padded: Tensor) -> Tensor:
         """The vertical stack's next values, from its present ones with `dilation` more rows above."""
         return padded[:, self.dilation :] + glu(_convolve(self.vertical, padded))
 
@@ -50,73 +57,107 @@ class Layer(nn.Module):
 class GatedStacks(nn.Module):
     """Gives each pixel `width` features of the earlier pixels, and a linear guess of the pixel itself."""
 
-    def __init__(self, shape: tuple[int, int, int], width: int, depth: int) -> None:
+    def __init__(self, shape: tuple[int, int, int], width: int, depth: int, n_classes: int = 0) -> None:
         super().__init__()
-        self.shape, self.width, self.upper = shape, width, max(1, width // 2)
-        told = 5 * shape[2] + 1
-        self.above = nn.Conv2d(told, width + self.upper, (REACH, 2 * REACH + 1), padding=(0, REACH))
-        self.left = nn.Linear(REACH * told, width, bias=False)
-        self.rows, self.columns = (nn.Parameter(torch.zeros(side, width + self.upper)) for side in shape[:2])
-        self.layers: Any = nn.ModuleList(Layer(width, self.upper, DILATIONS[n % len(DILATIONS)]) for n in range(depth))
+        self.shape, self.width = shape, width
+        self.vertical_width = max(1, width // 2)
+        self.n_inputs = 5 * shape[2] + 1
+        both = width + self.vertical_width
+        self.above = nn.Conv2d(self.n_inputs, both, (REACH, 2 * REACH + 1), padding=(0, REACH))
+        self.left = nn.Linear(REACH * self.n_inputs, width, bias=False)
+        self.rows = nn.Parameter(torch.zeros(shape[0], both))
+        self.columns = nn.Parameter(torch.zeros(shape[1], both))
+        dilations = [DILATIONS[number % len(DILATIONS)] for number in range(depth)]
+        self.gated_layers = [GatedLayer(width, self.vertical_width, dilation) for dilation in dilations]
+        self.layers = nn.ModuleList(self.gated_layers)
+        self.class_sizes = [self.rows.numel(), self.columns.numel(), *[2 * width] * depth]
+        if n_classes:
+            self.classes = nn.Parameter(torch.zeros(n_classes, sum(self.class_sizes)))
 
-    def _first(self, told: Tensor, rows: slice) -> tuple[Tensor, ...]:
-        return (_convolve(self.above, told) + (self.rows[rows, None] + self.columns)).split(
-            [self.width, self.upper], -1
+    def biases(self, classes: Tensor | None) -> Biases:
+        rows, columns = self.rows[None, :, None], self.columns[None, None]
+        if classes is None:
+            return Biases(rows, columns, None)
+        class_rows, class_columns, *gates = embedding(classes, self.classes).split(self.class_sizes, -1)
+        return Biases(
+            rows + class_rows.unflatten(1, rows.shape[1:]),
+            columns + class_columns.unflatten(1, columns.shape[1:]),
+            tuple(bias[:, None, None] for bias in gates),
         )
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        left, above = _shifted(pixels, 1), pad(pixels, (0, 0, 0, 0, 1, -1))
-        told = describe(pixels, left, above)
-        x, upper = self._first(pad(told, (0, 0, 0, 0, REACH, -1)), slice(None))
-        x = x + self.left(torch.cat([_shifted(told, by) for by in range(REACH, 0, -1)], -1))
-        for layer in self.layers:
-            upper = layer.descend(pad(upper, (0, 0, 0, 0, layer.dilation, 0)))
-            x = x + layer.out(glu(layer.horizontal(torch.cat([_shifted(x, layer.dilation), x, upper], -1))))
+    def from_above(self, inputs: Tensor, bias: Tensor) -> tuple[Tensor, ...]:
+        """The first horizontal and vertical values, from the inputs of the REACH rows above."""
+        return (_convolve(self.above, inputs) + bias).split([self.width, self.vertical_width], -1)
+
+    def forward(self, pixels: Tensor, classes: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        left = _shift_right(pixels, 1)
+        above = pad(pixels, (0, 0, 0, 0, 1, -1))
+        inputs = input_features(pixels, left, above)
+        biases = self.biases(classes)
+        x, vertical = self.from_above(pad(inputs, (0, 0, 0, 0, REACH, -1)), biases.rows + biases.columns)
+        x = x + self.left(torch.cat([_shift_right(inputs, by) for by in range(REACH, 0, -1)], -1))
+        for number, layer in enumerate(self.gated_layers):
+            vertical = layer.next_vertical(pad(vertical, (0, 0, 0, 0, layer.dilation, 0)))
+            gates = layer.horizontal(torch.cat([_shift_right(x, layer.dilation), x, vertical], -1))
+            if biases.gates:
+                gates = gates + biases.gates[number]
+            x = x + layer.out(glu(gates))
         return x, (left + above) / 2
 
-    def stepper(self, n: int) -> Callable[[int, Tensor | None], tuple[Tensor, Tensor]]:
-        """step(place, the pixel before) gives `forward` at one place. The vertical stack runs once for each row."""
-        (_, across, channels), new, width = self.shape, self.rows.new_zeros, self.width
-        layers, lag = list(self.layers), max(DILATIONS)
-        pixels, told = new(across + 1, n, channels), new(n, REACH + 1, REACH + across, 5 * channels + 1)
-        uppers = [new(n, layer.dilation + 1, across, self.upper) for layer in layers]
-        # Lists of views, because indexing a tensor costs as much as a small product.
-        line, xs = pixels.unbind(), [new(lag + across, n, width).unbind() for _ in range(len(layers) + 1)]
-        weights = [
-            (*layer.horizontal.weight.T[: 2 * width].contiguous().split(width), layer.out.weight.T) for layer in layers
+
+class CachedStacks:
+    """`GatedStacks.forward` for one pixel at a time. The vertical stack runs once for each row."""
+
+    PADDING = max(DILATIONS)
+
+    def __init__(self, stacks: GatedStacks, n_images: int, classes: Tensor | None) -> None:
+        self.stacks, self.layers, self.biases = stacks, stacks.gated_layers, stacks.biases(classes)
+        _, self.n_columns, channels = stacks.shape
+        zeros, width = stacks.rows.new_zeros, stacks.width
+        self.inputs = zeros(n_images, REACH + 1, REACH + self.n_columns, stacks.n_inputs)
+        self.vertical = [
+            zeros(n_images, layer.dilation + 1, self.n_columns, stacks.vertical_width) for layer in self.layers
         ]
-        from_above: list[tuple[Tensor, ...]] = []
+        # These hold a view for each column, because indexing a tensor costs as much as a small product.
+        # `pixels` is the present row up to the cursor, and the row above from there on.
+        self.pixels = zeros(self.n_columns + 1, n_images, channels).unbind()
+        self.horizontal = [
+            zeros(self.PADDING + self.n_columns, n_images, width).unbind() for _ in range(len(self.layers) + 1)
+        ]
+        self.from_above: list[tuple[Tensor, ...]] = []
+        self.weights = [
+            (*layer.horizontal.weight.T[: 2 * width].contiguous().split(width), layer.out.weight.T)
+            for layer in self.layers
+        ]
 
-        def begin_row(row: int) -> None:
-            told[:] = told.roll(-1, 1)
-            x, upper = self._first(told[:, :REACH, REACH:], slice(row, row + 1))
-            from_above[:] = [x[:, 0].unbind(1)]
-            for layer, cached in zip(layers, uppers):
-                cached[:] = torch.cat([cached[:, 1:], upper], 1)
-                upper = layer.descend(cached)
-                from_above.append(
-                    linear(upper[:, 0], layer.horizontal.weight[:, 2 * width :], layer.horizontal.bias).unbind(1)
-                )
+    def _begin_row(self, row: int) -> None:
+        self.inputs[:] = self.inputs.roll(-1, 1)
+        bias = self.biases.rows[:, row : row + 1] + self.biases.columns
+        x, vertical = self.stacks.from_above(self.inputs[:, :REACH, REACH:], bias)
+        self.from_above = [x[:, 0].unbind(1)]
+        for number, (layer, cached) in enumerate(zip(self.layers, self.vertical)):
+            cached[:] = torch.cat([cached[:, 1:], vertical], 1)
+            vertical = layer.next_vertical(cached)
+            gates = linear(vertical, layer.horizontal.weight[:, 2 * self.stacks.width :], layer.horizontal.bias)
+            if self.biases.gates:
+                gates += self.biases.gates[number]
+            self.from_above.append(gates[:, 0].unbind(1))
 
-        def step(place: int, previous: Tensor | None) -> tuple[Tensor, Tensor]:
-            row, column = divmod(place, across)
-            if previous is not None:
-                before = (place - 1) % across
-                told[:, REACH, REACH + before] = describe(previous, line[before], line[before + 1])
-                line[before + 1].copy_(previous)
-            if column == 0:
-                begin_row(row)
-            x = torch.addmm(
-                from_above[0][column],
-                told[:, REACH, column : column + REACH].flatten(1),
-                self.left.weight.T,
-                out=xs[0][lag + column],
-            )
-            for number, (layer, (of_left, of_own, out)) in enumerate(zip(layers, weights)):
-                gates = torch.addmm(from_above[number + 1][column], x, of_own).addmm_(
-                    xs[number][lag + column - layer.dilation], of_left
-                )
-                x = torch.addmm(x, glu(gates), out, out=xs[number + 1][lag + column])
-            return x, (line[column] + line[column + 1]) / 2
-
-        return step
+    def step(self, place: int, previous: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The features and the guess at one place, given the pixel before it."""
+        row, column = divmod(place, self.n_columns)
+        pixels, horizontal = self.pixels, self.horizontal
+        if previous is not None:
+            before = (place - 1) % self.n_columns
+            self.inputs[:, REACH, REACH + before] = input_features(previous, pixels[before], pixels[before + 1])
+            pixels[before + 1].copy_(previous)
+        if column == 0:
+            self._begin_row(row)
+        here = self.PADDING + column
+        left_inputs = self.inputs[:, REACH, column : column + REACH].flatten(1)
+        x = torch.addmm(self.from_above[0][column], left_inputs, self.stacks.left.weight.T, out=horizontal[0][here])
+        for number, (layer, (left_weight, centre_weight, out_weight)) in enumerate(zip(self.layers, self.weights)):
+            gates = torch.addmm(self.from_above[number + 1][column], x, centre_weight)
+            gates.addmm_(horizontal[number][here - layer.dilation], left_weight)
+            x = torch.addmm(x, glu(gates), out_weight, out=horizontal[number + 1][here])
+        return x, (pixels[column] + pixels[column + 1]) / 2

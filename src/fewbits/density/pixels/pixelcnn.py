@@ -1,49 +1,61 @@
-"""PixelCNN."""
+"""PixelCNN (van den Oord et al. 2016)."""
 
 import math
+from collections.abc import Callable
 from dataclasses import KW_ONLY
-from typing import Any, ClassVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from numpy.typing import ArrayLike
+from torch import Tensor
 
-from fewbits.density.arrays import ArrayDensity, Training
-from fewbits.density.pixels.gated import GatedStacks
-from fewbits.density.pixels.heads import HEADS
+from fewbits.density.arrays import TrainingData
+from fewbits.density.conditional import ClassConditional
+from fewbits.density.heads import HEADS, Conditional
+from fewbits.density.pixels.gated import CachedStacks, GatedStacks
 from fewbits.density.torch_density import TorchDensity
 from fewbits.density.walk import Stepper
 from fewbits.estimator import options
-from fewbits.io.rows import rows_digest
 from fewbits.runtime.errors import InputError, check_choice, check_count
 from fewbits.runtime.memory import require_memory
 from fewbits.runtime.threads import blocks
 from fewbits.training import ranks
 from fewbits.training.devices import mixed
+from fewbits.training.muon import MuonModule
 
 BATCH_PIXELS = 2**13
 VALIDATION_PIXELS = 2**19
-MOST_CATEGORIES = 17  # with more levels than this, an image is a photo
+MAX_CATEGORIES = 17  # with more levels than this, an image is a photo
+T = TypeVar("T")
 
 
-class PixelNetwork(nn.Module):
-    adam_rates: ClassVar = dict.fromkeys(("stacks.rows", "stacks.columns", "head.out.weight", "head.earlier"), 1)
+class PixelNetwork(MuonModule):
+    adam_rates: ClassVar = {
+        "stacks.rows": 1,
+        "stacks.columns": 1,
+        "stacks.classes": 3,
+        "head.out.weight": 1,
+        "head.earlier": 1,
+    }
 
-    def __init__(self, shape: Any, width: int, depth: int, head: str, n_values: int) -> None:
+    def __init__(
+        self, shape: tuple[int, int, int], width: int, depth: int, head: str, n_values: int, n_classes: int = 0
+    ) -> None:
         super().__init__()
-        self.stacks = GatedStacks(shape, width, depth)
-        self.head: Any = HEADS[head](width, shape[2], n_values)
+        self.stacks = GatedStacks(shape, width, depth, n_classes)
+        self.head = HEADS[head](width, shape[2], n_values)
 
-    def forward(self, values: Tensor) -> Tensor:
+    def forward(self, values: Tensor, classes: Tensor | None = None) -> Tensor:
         """The surprise of each value of flat images."""
         images = values.view(-1, *self.stacks.shape)
         with mixed(values.device, self.training):
-            features, guess = self.stacks(self.head.levels(images))
+            features, guess = self.stacks(self.head.levels(images), classes)
         return self.head.surprise(features.float(), guess.float(), images).flatten(1)
 
 
 @options
-class PixelCNN(TorchDensity[PixelNetwork], ArrayDensity):
+class PixelCNN(TorchDensity[PixelNetwork], ClassConditional):
     """Images of (n, height, width) or (n, height, width, 3), in reading order: red, then green, then blue.
 
     Parameters
@@ -62,7 +74,10 @@ class PixelCNN(TorchDensity[PixelNetwork], ArrayDensity):
     depth: int = 6
     _: KW_ONLY
     head: str | None = None
-    _default_rate, _weight_decay, _default_steps, _max_default_epochs = 0.015, 0.01, 6000, 20
+    _default_rate = 0.015
+    _weight_decay = 0.01
+    _default_steps = 6000
+    _max_default_epochs = 20
 
     def check_options(self) -> None:
         super().check_options()
@@ -70,81 +85,89 @@ class PixelCNN(TorchDensity[PixelNetwork], ArrayDensity):
             check_choice("head", self.head, HEADS)
         check_count("n_values", self.n_values, least=2, optional=True)
 
-    def _sides(self) -> tuple[int, ...]:
+    def _sides(self) -> tuple[int, int, int]:
         if len(self.shape_) not in (2, 3) or self.shape_[2:] not in ([], [1], [3]):
             raise InputError(
                 f"images must be (n, height, width) or (n, height, width, 3), not items of {tuple(self.shape_)}."
             )
-        return (*self.shape_, 1)[:3]
+        return self.shape_[0], self.shape_[1], math.prod(self.shape_[2:])
 
     def _new_network(self) -> PixelNetwork:
         n_values = int(self.n_values_[0])
-        head = self.head or ("categorical" if n_values <= MOST_CATEGORIES else "logistic")
-        return PixelNetwork(self._sides(), self.width, self.depth, head, n_values)
+        head = self.head or ("categorical" if n_values <= MAX_CATEGORIES else "logistic")
+        return PixelNetwork(self._sides(), self.width, self.depth, head, n_values, self.n_classes)
 
-    def _learn(self, data: Training) -> None:
+    def _classes(self, classes: np.ndarray | None, rows: np.ndarray | slice = slice(None)) -> Tensor | None:
+        return None if classes is None else self._tensor(classes[rows])
+
+    def _learn(self, data: TrainingData) -> None:
         n_pixels = math.prod(self._sides()[:2])
-        if self.n_values is None and self.n_values_[0] > MOST_CATEGORIES:
+        if self.n_values is None and self.n_values_[0] > MAX_CATEGORIES:
             self.n_values_ = self.n_values_.clip(min=256)
-        batch_size = self.batch_size or int(np.clip(BATCH_PIXELS // n_pixels, 1, 128)) * (
-            1 if self._device() == "cpu" else 8
-        )
+        default_batch = int(np.clip(BATCH_PIXELS // n_pixels, 1, 128)) * (1 if self._device() == "cpu" else 8)
+        batch_size = self.batch_size or default_batch
         require_memory(64 * batch_size * n_pixels * self.width * self.depth, "the activations of a batch")
-        valid = data.valid[:: -(-len(data.valid) * n_pixels // VALIDATION_PIXELS)]
+        validated = slice(None, None, math.ceil(len(data.valid) * n_pixels / VALIDATION_PIXELS))
 
-        def loss(batch: np.ndarray, _: int) -> Tensor:
-            own, weight = ranks.share_of(len(batch))
-            costs = self._module(self._tensor(data.rows[batch[own]].astype(np.int32)))
-            return costs.sum() * (weight / len(batch) / valid.shape[1])
+        def loss(batch: np.ndarray, seed: int) -> Tensor:
+            share, weight = ranks.share_of(len(batch))
+            rows = batch[share]
+            losses = self._module(self._tensor(data.rows[rows].astype(np.int32)), self._classes(data.classes, rows))
+            return losses.sum() * (weight / len(batch) / self.n_features_in_)
 
-        self.history_ = self._train(
-            data.train,
-            batch_size,
-            loss,
-            lambda: -float(self.log_probability(valid).mean()) / valid.shape[1],
-            data.seed,
-            data.checkpoint,
-            lambda: rows_digest(data.rows) + rows_digest(valid),
-        )
+        def validate() -> float:
+            if data.valid_classes is None:
+                scores = self.log_probability(data.valid[validated])
+            else:
+                scores = self._map_rows(
+                    self._class_log_probability, data.valid[validated], data.valid_classes[validated]
+                )
+            return -float(scores.mean()) / self.n_features_in_
+
+        self.history_ = self._train(data.train, batch_size, loss, validate, data.seed, data.checkpoint, data.digest)
         for entry in self.history_:  # for an image, as with the other models of arrays
-            entry.update({name: entry[name] * valid.shape[1] for name in ("loss", "valid_loss")})
+            entry["loss"] *= self.n_features_in_
+            entry["valid_loss"] *= self.n_features_in_
 
-    def in_blocks(self, work: Any, total: int, size: int) -> list[Any]:
-        return [work(part) for part in blocks(total, size)]  # PyTorch has threads of its own
+    def in_blocks(self, work: Callable[[slice], T], total: int, size: int) -> list[T]:
+        return [work(block) for block in blocks(total, size)]  # PyTorch has threads of its own
 
-    def _scored_rows(self) -> int:
-        return max(1, BATCH_PIXELS * (1 if self._device() == "cpu" else 32) // math.prod(self.shape_[:2]))
+    def _score_block_rows(self) -> int:
+        n_pixels = BATCH_PIXELS * (1 if self._device() == "cpu" else 32)
+        return max(1, n_pixels // math.prod(self.shape_[:2]))
 
-    def walked_rows(self) -> int:
-        return max(1, 2**13 * (1 if self._device() == "cpu" else 16) // max(self.shape_[1], 16))
+    def _class_block_rows(self) -> int:
+        n_columns = 2**13 * (1 if self._device() == "cpu" else 16)
+        return max(1, n_columns // max(self.shape_[1], 16))
 
     @torch.no_grad()
-    def _surprise(self, values: np.ndarray) -> np.ndarray:
-        return self.network(self._tensor(values)).cpu().numpy()
+    def _class_surprise(self, values: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
+        return self.network(self._tensor(values), self._classes(classes)).cpu().numpy()
 
-    def stepper(self, n_rows: int) -> Stepper:
-        head, channels = self.network.head, self._sides()[2]
-        with torch.inference_mode():
-            next_pixel, known, conditional = self.network.stacks.stepper(n_rows), [], None
+    @torch.inference_mode()
+    def _class_stepper(self, n_rows: int, classes: np.ndarray | None) -> Stepper:
+        head = self.network.head
+        device = head.out.bias.device
+        stacks = CachedStacks(self.network.stacks, n_rows, self._classes(classes))
+        channels: list[Tensor] = []  # of the present pixel, so far
+        conditional: Conditional = head.conditional(*stacks.step(0, None))
 
         @torch.inference_mode()
-        def step(t: int, previous: Any) -> np.ndarray:
+        def step(t: int, previous: np.ndarray | None) -> np.ndarray:
             nonlocal conditional
-            if t:
-                known.append(previous.copy())
-            if t % channels == 0:
-                pixel = (
-                    torch.tensor(head.levels(np.array(known, np.float32).T), device=head.out.bias.device) if t else None
-                )
-                conditional = head.conditional(*next_pixel(t // channels, pixel))
-                known.clear()
-            return conditional(known)  # type: ignore[misc]
+            if previous is not None:
+                channels.append(torch.from_numpy(previous.astype(np.float32)).to(device))
+            if len(channels) == head.channels:
+                pixel = head.levels(torch.stack(channels, 1))
+                conditional = head.conditional(*stacks.step(t // head.channels, pixel))
+                channels.clear()
+            return conditional(channels)
 
         return step
 
-    def bits_per_dimension(self, X: Any) -> float:
+    def bits_per_dimension(self, X: ArrayLike, *, labels: ArrayLike | None = None) -> float:
         """The mean cost of one channel of one pixel."""
-        return -self.score(X) / np.log(2) / self.n_features_in_
+        return -self.score(X, labels=labels) / np.log(2) / self.n_features_in_
 
     def _check_restored(self) -> None:
         super()._check_restored()

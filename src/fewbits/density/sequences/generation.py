@@ -1,13 +1,14 @@
 """Continuing sequences."""
 
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 from scipy.special import softmax
 
+from fewbits.density.base import Seed
 from fewbits.density.sequences.vocabulary import BYTES
 from fewbits.density.values import MISSING
-from fewbits.density.walk import walk
+from fewbits.density.walk import Stepper, walk
 from fewbits.estimator import seed_from
 from fewbits.kernels.heads import draw
 from fewbits.runtime.errors import InputError, check_amount, check_count
@@ -15,6 +16,15 @@ from fewbits.runtime.memory import require_memory
 from fewbits.runtime.threads import blocks
 
 BLOCK_ROWS = 256
+
+
+class Writer(Protocol):
+    vocabulary_: dict[str, list] | None
+
+    @property
+    def start_token(self) -> int: ...
+
+    def stepper(self, n_rows: int, prefix: np.ndarray | None = None) -> Stepper: ...
 
 
 def _truncate(logits: np.ndarray, temperature: float, top_k: int | None, top_p: float) -> None:
@@ -27,14 +37,14 @@ def _truncate(logits: np.ndarray, temperature: float, top_k: int | None, top_p: 
 
 
 def generate(
-    model: Any,
+    model: Writer,
     prompts: list[np.ndarray],
     length: int,
-    random_state: Any,
+    random_state: Seed,
     temperature: float,
     top_k: int | None,
     top_p: float,
-) -> list[Any]:
+) -> list[np.ndarray]:
     """Each prompt with its MISSING tokens drawn, and `length` more unless the model ends it sooner."""
     check_amount("temperature", temperature, zero=True)
     check_count("top_k", top_k, optional=True)
@@ -44,24 +54,26 @@ def generate(
     require_memory(16 * len(prompts) * length, f"{len(prompts) * length:,} tokens")
     generator = np.random.default_rng(seed_from(random_state))
 
-    def block(own: list[np.ndarray]) -> list[np.ndarray]:
-        given = np.array(list(map(len, own)))
-        ends, tokens = given + length, np.full((given.max() + length, len(own)), MISSING, np.int32)
-        for column, prompt in zip(tokens.T, own):
+    def continue_block(prompts: list[np.ndarray]) -> list[np.ndarray]:
+        n_rows = len(prompts)
+        n_given = np.array(list(map(len, prompts)))
+        ends = n_given + length
+        tokens = np.full((ends.max(), n_rows), MISSING, np.int32)
+        for column, prompt in zip(tokens.T, prompts):
             column[: len(prompt)] = prompt
 
         def choose(place: int, logits: np.ndarray) -> np.ndarray | None:
             if model.vocabulary_:  # loose bytes would not be text
                 logits[:, :BYTES] = -np.inf
-            logits[place < given, model.start_token :] = -np.inf
+            logits[place < n_given, model.start_token :] = -np.inf  # a prompt cannot end in its middle
             if top_k or top_p < 1:
                 _truncate(logits, temperature, top_k, top_p)
-            draw(logits, tokens[place], generator.random(len(own)), float(temperature), np.zeros(len(own)))
+            draw(logits, tokens[place], generator.random(n_rows), float(temperature), np.zeros(n_rows))
             np.minimum(ends, place, out=ends, where=tokens[place] == model.start_token)
             return tokens[place] if place + 1 < ends.max() else None
 
-        first = int(np.r_[(tokens == MISSING).any(axis=1), True].argmax())
-        walk(model.stepper(len(own), tokens[:first].T), choose, range(first, len(tokens)))
+        first_missing = int(np.r_[(tokens == MISSING).any(axis=1), True].argmax())
+        walk(model.stepper(n_rows, tokens[:first_missing].T), choose, range(first_missing, len(tokens)))
         return [column[:end].copy() for column, end in zip(tokens.T, ends)]
 
-    return [drawn for part in blocks(len(prompts), BLOCK_ROWS) for drawn in block(prompts[part])]
+    return [ids for block in blocks(len(prompts), BLOCK_ROWS) for ids in continue_block(prompts[block])]

@@ -7,18 +7,22 @@ from torch import Tensor, nn
 from fewbits.density.sequences.base import SequenceDensity
 from fewbits.estimator import options
 from fewbits.runtime.errors import check_choice
+from fewbits.training.muon import MuonModule
 
 CELLS = {"plain": nn.RNN, "gru": nn.GRU, "lstm": nn.LSTM}
 
 
-class Recurrent(nn.Module):
+class Recurrent(MuonModule):
     adam_rates: ClassVar = {"embedding.weight": 5, "head.weight": 1}
 
     def __init__(self, n_inputs: int, n_outputs: int, cell: str, width: int, depth: int, dropout: float) -> None:
         super().__init__()
-        self.embedding, self.drop = nn.Embedding(n_inputs, max(1, width // 4)), nn.Dropout(dropout)
-        self.cells = CELLS[cell](max(1, width // 4), width, depth, batch_first=True, dropout=dropout * (depth > 1))
-        self.norm, self.head = nn.LayerNorm(width), nn.Linear(width, n_outputs)
+        embedding_width = max(1, width // 4)
+        self.embedding = nn.Embedding(n_inputs, embedding_width)
+        self.cells = CELLS[cell](embedding_width, width, depth, batch_first=True, dropout=dropout * (depth > 1))
+        self.norm = nn.LayerNorm(width)
+        self.drop = nn.Dropout(dropout)
+        self.head = nn.Linear(width, n_outputs)
         nn.init.zeros_(self.head.weight)
 
     def forward(self, ids: Tensor, cache: list | None = None) -> Tensor:
@@ -30,7 +34,7 @@ class Recurrent(nn.Module):
 
 
 @options
-class RNN(SequenceDensity):
+class RNN(SequenceDensity[Recurrent]):
     """A recurrent network. Gradients are clipped to length 1.
 
     Parameters
@@ -46,7 +50,8 @@ class RNN(SequenceDensity):
     cell: str = "lstm"
     width: int = 384
     depth: int = 1
-    _default_rate, _weight_decay, _default_steps, _batch_tokens = 0.015, 0.1, 1500, 4096
+    _default_steps = 1500
+    _batch_tokens = 4096
 
     def check_options(self) -> None:
         super().check_options()

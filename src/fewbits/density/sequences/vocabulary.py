@@ -11,7 +11,7 @@ from tokenizers import Regex, Tokenizer, models, pre_tokenizers, trainers
 from fewbits.runtime.errors import InputError
 
 BYTES = 256  # the first tokens
-MOST_CHARACTERS = 8000
+MAX_CHARACTERS = 8000
 CHUNK = 2**14
 WORDS = r"\n| ?\p{L}[\p{L}\p{M}]{0,39}| ?\p{N}{1,3}| ?[^\s\p{L}\p{N}]{1,8}|[^\S\n]{1,16}(?!\S)|\s"
 
@@ -33,8 +33,8 @@ def _tokenizer(model: models.BPE) -> Tokenizer:
 
 def check_text(texts: Sequence[str]) -> None:
     for number, text in enumerate(texts):
-        if found := re.search("[\ud800-\udfff]", text):
-            raise InputError(f"text {number} has half of a character, at place {found.start()}. Decode it again.")
+        if match := re.search("[\ud800-\udfff]", text):
+            raise InputError(f"text {number} has half of a character, at place {match.start()}. Decode it again.")
 
 
 def learn_vocabulary(texts: Sequence[str], subwords: int | None) -> dict[str, list]:
@@ -42,8 +42,8 @@ def learn_vocabulary(texts: Sequence[str], subwords: int | None) -> dict[str, li
     counts: Counter[str] = Counter()
     for text in texts:
         counts.update(text)
-    characters = sorted(c for c, n in counts.most_common(MOST_CHARACTERS) if n > 1 or len(counts) < 3)
-    characters = characters or sorted(counts)[:MOST_CHARACTERS]
+    characters = sorted(c for c, n in counts.most_common(MAX_CHARACTERS) if n > 1 or len(counts) < 3)
+    characters = characters or sorted(counts)[:MAX_CHARACTERS]
     if subwords is None:
         return {"pieces": characters, "merges": []}
     alphabet: dict = {"initial_alphabet": characters, "limit_alphabet": len(characters)}
@@ -66,9 +66,9 @@ class Vocabulary:
         """Token ids (n,), and their spans in characters (n, 2). The bytes of one character share its span."""
         ids, spans, start = [np.empty(0, np.int32)], [np.empty((0, 2), np.int64)], 0
         for chunk in _chunks(text):
-            found = self._tokenizer.encode(chunk)
-            ids.append(np.array(found.ids, np.int32))
-            spans.append(np.array(found.offsets, np.int64).reshape(-1, 2) + start)
+            encoding = self._tokenizer.encode(chunk)
+            ids.append(np.array(encoding.ids, np.int32))
+            spans.append(np.array(encoding.offsets, np.int64).reshape(-1, 2) + start)
             start += len(chunk)
         return np.concatenate(ids), np.concatenate(spans)
 

@@ -9,8 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from fewbits.density.arrays import HELD_SHARE, MOST_HELD
-from fewbits.density.calibration import p_values_among
+from fewbits.density.calibration import held_out_sizes, p_values_among
 from fewbits.density.tables.closeness import COMPARED_CELLS, nearest_distances
 from fewbits.density.tables.columns import Categories, Column, Numbers
 from fewbits.density.tables.frames import Sheet, as_frame, given_row, places_of, typed
@@ -127,7 +126,7 @@ class TableModel(TorchDensity[TableNetwork]):
         self.n_features_in_, generator = frame.shape[1], np.random.default_rng(seed)
         train = generator.permutation(Sheet(frame, self.modelled, self.spelling()).values)
         if X_valid is None:
-            n_valid = min(int(HELD_SHARE * len(train)), MOST_HELD)
+            n_valid = held_out_sizes(len(train))[0]
             held, train = np.split(train, [n_valid + max(n_valid, min(LEAST_CALIBRATION, len(train) // 5))])
         else:
             held = generator.permutation(Sheet(as_frame(X_valid, self.encoding), self.modelled, self.spelling()).values)

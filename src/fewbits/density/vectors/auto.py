@@ -3,13 +3,13 @@
 import threading
 import time
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any
+from typing import NamedTuple, cast
 
 import numpy as np
 from sklearn.base import clone
 
-from fewbits.density.arrays import Training
-from fewbits.density.values import ordering
+from fewbits.density.arrays import TrainingData
+from fewbits.density.values import Order, ordering
 from fewbits.density.vectors.base import VectorDensity
 from fewbits.density.vectors.bayes_net import BayesNet
 from fewbits.density.vectors.chain_rule import ChainRuleTable
@@ -21,19 +21,29 @@ from fewbits.density.vectors.nade import NADE
 from fewbits.estimator import options
 from fewbits.runtime.errors import InputError, check_amount, check_count
 from fewbits.runtime.progress import progress
-from fewbits.runtime.threads import map_blocks, thread_count
+from fewbits.runtime.threads import map_blocks
 
-MOST_MEMBERS = 24
+MAX_MEMBERS = 24
 TRIAL_SHARE = 1 / 3  # of the time, at most
-MOST_TABLE_BITS, MOST_TREE_VALUES = 16, 4096
+MAX_TABLE_BITS, MAX_TREE_VALUES = 16, 4096
+LAG = 4  # a trial builds only on those this far before it, so the search does not depend on the threads
+
+
+class Result(NamedTuple):
+    model: VectorDensity
+    scores: np.ndarray  # of the validation rows
+    seconds: float
 
 
 @dataclass
 class Trial:
-    over: threading.Event = field(default_factory=threading.Event)
-    model: Any = None
-    scores: Any = None  # of the validation rows
-    seconds: float = 0.0
+    is_over: threading.Event = field(default_factory=threading.Event)
+    result: Result | None = None
+
+
+def _network_results(trials: list[Trial]) -> list[Result]:
+    results = [trial.result for trial in trials if trial.result is not None]
+    return [result for result in results if isinstance(result.model, GradientBasedDensity)]
 
 
 def _varied(parent: GradientBasedDensity, generator: np.random.Generator) -> GradientBasedDensity:
@@ -68,7 +78,7 @@ class AutoDensity(Mixture):
     max_seconds: float = 60
     _: KW_ONLY
     max_models: int = 64
-    order: Any = None
+    order: Order | None = None  # type: ignore[assignment]
     device: str = "cpu"
     verbose: bool = False
 
@@ -81,77 +91,79 @@ class AutoDensity(Mixture):
 
     def _opening(self) -> list[VectorDensity]:
         models: list[VectorDensity] = [BayesNet("chain")] if self.n_values_.max() <= 256 else []
-        if self.order is None and self.n_values_.sum() <= MOST_TREE_VALUES:
+        if self.order is None and self.n_values_.sum() <= MAX_TREE_VALUES:
             models.append(BayesNet("tree"))
-        if np.log2(self.n_values_).sum() <= MOST_TABLE_BITS:
+        if np.log2(self.n_values_).sum() <= MAX_TABLE_BITS:
             models.append(ChainRuleTable())
-        linear = [FVSBN()] if self.n_values_.sum() - len(self.n_values_) <= MOST_TREE_VALUES else []
+        linear = [FVSBN()] if self.n_values_.sum() - len(self.n_values_) <= MAX_TREE_VALUES else []
         return [*models, MADE(), NADE(), *linear, MADE((250,), dropout=0.5)]
 
-    def _next(self, number: int, trials: list[Trial], lag: int, generator: np.random.Generator) -> Any:
-        """A trial builds only on those `lag` before it, so the search does not depend on which thread was faster."""
+    def _candidate(self, number: int, trials: list[Trial], generator: np.random.Generator) -> VectorDensity | None:
         opening = self._opening()
         if number < len(opening):
             return opening[number].set_params(order=self.order_)
-        known = trials[: max(number - lag + 1, 1 + next(i for i, m in enumerate(opening) if isinstance(m, MADE)))]
-        for trial in known:
-            trial.over.wait()
-        if not (parents := [trial for trial in known if isinstance(trial.model, GradientBasedDensity)]):
+        first_nade = [type(model) for model in opening].index(NADE)
+        earlier = trials[: max(number - LAG, first_nade) + 1]
+        for trial in earlier:
+            trial.is_over.wait()
+        parents = sorted(_network_results(earlier), key=lambda result: -result.scores.mean())
+        if not parents:
             return None
-        parents.sort(key=lambda trial: -trial.scores.mean())
-        model = _varied(parents[min(generator.geometric(0.4), len(parents)) - 1].model, generator)
+        rank = min(generator.geometric(0.4), len(parents)) - 1
+        model = _varied(cast(GradientBasedDensity, parents[rank].model), generator)
         if self.order is not None:
             return model
         return model.set_params(order="reverse" if number == len(opening) else "random")
 
-    def _learn(self, data: Training) -> None:
-        began, lag = time.monotonic(), max(2, thread_count())
+    def _attempt(self, number: int, trials: list[Trial], data: TrainingData, deadline: float) -> Result | None:
+        generator = np.random.default_rng([data.seed, 3, number])
+        model = self._candidate(number, trials, generator)
+        began = time.monotonic()
+        typical_seconds = np.median([result.seconds for result in _network_results(trials)] or [0])
+        if model is None or (number and deadline - began <= typical_seconds / 3):
+            return None
+        if isinstance(model, GradientBasedDensity):
+            limit = min(deadline - began, TRIAL_SHARE * self.max_seconds)
+            model.set_params(max_seconds=max(limit, 1e-3), device=self.device)
+        model.fit_split(replace(data, seed=int(generator.integers(2**31)), checkpoint=None), self.n_values_)
+        return Result(model, model.log_probability(data.valid), time.monotonic() - began)
+
+    def _learn(self, data: TrainingData) -> None:
+        began = time.monotonic()
         trials = [Trial() for _ in range(self.max_models)]
 
-        def attempt(part: slice) -> None:
-            trial, generator = trials[part.start], np.random.default_rng([data.seed, 3, part.start])
+        def run(block: slice) -> None:
+            trial = trials[block.start]
             try:
-                model, now = self._next(part.start, trials, lag, generator), time.monotonic()
-                left = began + 0.98 * self.max_seconds - now
-                typical = np.median([t.seconds for t in trials if isinstance(t.model, GradientBasedDensity)] or [0])
-                if model is None or (part.start and left <= typical / 3):
-                    return
-                if isinstance(model, GradientBasedDensity):
-                    limit = max(min(left, TRIAL_SHARE * self.max_seconds), 1e-3)
-                    model.set_params(max_seconds=limit, device=self.device)
-                model.learn_from(replace(data, seed=int(generator.integers(2**31)), checkpoint=None), self.n_values_)
-                trial.scores, trial.seconds = model.log_probability(data.valid), time.monotonic() - now
-                trial.model = model
-                update(min(1, max((time.monotonic() - began) / self.max_seconds, part.stop / len(trials))))
+                trial.result = self._attempt(block.start, trials, data, began + 0.98 * self.max_seconds)
+                update(min(1, max((time.monotonic() - began) / self.max_seconds, block.stop / len(trials))))
             finally:
-                trial.over.set()
+                trial.is_over.set()
 
         with progress("Searching", self.verbose) as update:
-            map_blocks(attempt, len(trials), 1)
-        done = [trial for trial in trials if trial.model is not None]
-        weights = mixing_weights(np.array([trial.scores for trial in done]), MOST_MEMBERS)
-        self.models_, self.weights_ = (
-            [trial.model for trial, weight in zip(done, weights) if weight],
-            weights[weights > 0],
-        )
+            map_blocks(run, len(trials), 1)
+        results = [trial.result for trial in trials if trial.result is not None]
+        weights = mixing_weights(np.array([result.scores for result in results]), MAX_MEMBERS)
+        self.models_ = [result.model for result, weight in zip(results, weights) if weight]
+        self.weights_ = weights[weights > 0]
         self.history_ = [
-            {"model": type(t.model).__name__, "seconds": t.seconds, "valid_loss": -float(t.scores.mean()), "weight": w}  # type: ignore[dict-item]
-            for t, w in zip(done, weights.tolist())
+            {"model": type(model).__name__, "seconds": seconds, "valid_loss": -float(scores.mean()), "weight": weight}  # type: ignore[dict-item]
+            for (model, scores, seconds), weight in zip(results, weights.tolist())
         ]
         if len(self.models_) == 1:
             self.order_ = self.models_[0].order_
 
-    def contents(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    def contents(self) -> tuple[dict, dict[str, np.ndarray]]:
         facts, arrays = super().contents()
         members = [model.contents() for model in self.models_]
-        facts["fitted"]["models_"] = [own for own, _ in members]
-        for number, (_, own_arrays) in enumerate(members):
-            arrays |= {f"member_{number}_.{name}": array for name, array in own_arrays.items()}
+        facts["fitted"]["models_"] = [member_facts for member_facts, _ in members]
+        for number, (_, member_arrays) in enumerate(members):
+            arrays |= {f"member_{number}_.{name}": array for name, array in member_arrays.items()}
         return facts, arrays
 
     def _check_restored(self) -> None:
         classes = {kind.__name__: kind for kind in (BayesNet, ChainRuleTable, FVSBN, NADE, MADE)}
-        stored: Any = self.models_
+        stored = cast(list[dict], self.models_)
         try:
             self.models_ = [
                 classes[facts["class"]].restore(f"member {number}", facts, vars(self).pop(f"member_{number}_"))  # type: ignore[attr-defined]

@@ -1,58 +1,62 @@
 """Bayesian networks."""
 
 import graphlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 from scipy.sparse import csgraph, csr_array
 from scipy.special import xlogy
 
-from fewbits.density.arrays import Training
-from fewbits.density.values import coded
+from fewbits.density.arrays import TrainingData
+from fewbits.density.values import as_int32
 from fewbits.density.vectors.count_based import CountBasedDensity
 from fewbits.estimator import options
 from fewbits.runtime.errors import InputError, check_choice
 from fewbits.runtime.memory import require_memory
 from fewbits.runtime.threads import blocks, map_blocks
 
+Column = int | str
+Graph = Mapping[Column, Sequence[Column]] | Sequence[Sequence[Column]]
 
-def _products(marks: np.ndarray) -> np.ndarray:
-    return np.vstack(map_blocks(lambda some: marks[:, some].T @ marks, marks.shape[1], 256))
+
+def _gram(one_hot: np.ndarray) -> np.ndarray:
+    return np.vstack(map_blocks(lambda block: one_hot[:, block].T @ one_hot, one_hot.shape[1], 256))
 
 
-def mutual_information(data: Training, n_values: np.ndarray) -> np.ndarray:
+def mutual_information(data: TrainingData, n_values: np.ndarray) -> np.ndarray:
     """Between every two columns, from the joint counts of all their values."""
-    starts, total, n = np.r_[0, n_values.cumsum()[:-1]], int(n_values.sum()), len(data.train)
+    starts = np.r_[0, n_values.cumsum()[:-1]]
+    total = int(n_values.sum())
     require_memory(24 * total**2, f"the joint counts of {total:,} values")
     joint = np.zeros((total, total))
     is_sparse = total > 12 * len(n_values)  # below that, a dense product is the quicker
-    for part in blocks(n, max(256, 2**24 // total)):
-        places = coded(data.rows[data.train[part]]) + starts
-        ones, bounds = np.ones(places.size, np.float32), np.arange(len(places) + 1) * len(n_values)
-        marks = csr_array((ones, places.ravel(), bounds), (len(places), total))
+    for block in blocks(len(data.train), max(256, 2**24 // total)):
+        places = as_int32(data.rows[data.train[block]]) + starts
+        row_bounds = np.arange(len(places) + 1) * len(n_values)
+        one_hot = csr_array((np.ones(places.size, np.float32), places.ravel(), row_bounds), (len(places), total))
         if is_sparse:
-            counts = (marks.T @ marks).tocoo()
+            counts = (one_hot.T @ one_hot).tocoo()
             joint[counts.coords] += counts.data
         else:
-            joint += _products(marks.toarray())
-    joint /= n
-    entropies = -np.add.reduceat(np.add.reduceat(xlogy(joint, joint, out=joint), starts, axis=0), starts, axis=1)
+            joint += _gram(one_hot.toarray())
+    joint /= len(data.train)
+    terms = xlogy(joint, joint, out=joint)
+    entropies = -np.add.reduceat(np.add.reduceat(terms, starts, axis=0), starts, axis=1)
     return np.add.outer(entropies.diagonal(), entropies.diagonal()) - entropies
 
 
-def _listed(parents: Any, width: int, names: Any = ()) -> list[list[int]]:
+def _parent_lists(parents: Graph, width: int, names: Iterable[Column] = ()) -> list[list[int]]:
     """A graph as each column's parents. Columns are given by number, or by name if X has names."""
     numbers = {name: number for known in (range(width), names) for number, name in enumerate(known)}
     try:
         pairs = parents.items() if isinstance(parents, Mapping) else zip(range(width), parents, strict=True)
-        found = {numbers[child]: [numbers[parent] for parent in dict.fromkeys(own)] for child, own in pairs}
+        graph = {numbers[child]: [numbers[name] for name in dict.fromkeys(listed)] for child, listed in pairs}
     except KeyError as error:
         raise InputError(f"parents names the column {error}, which X does not have.") from None
     except (TypeError, ValueError):
         raise InputError(f"parents must map columns to lists of columns, or be {width} such lists.") from None
-    return [found.get(column, []) for column in range(width)]
+    return [graph.get(column, []) for column in range(width)]
 
 
 @options
@@ -66,7 +70,7 @@ class BayesNet(CountBasedDensity):
         the first column of the order. Or a graph without cycles, as {column: [parents]} or a list for each column.
     """
 
-    parents: Any = "chain"
+    parents: str | Graph = "chain"
 
     def check_options(self) -> None:
         super().check_options()
@@ -76,7 +80,7 @@ class BayesNet(CountBasedDensity):
     def _parents(self, column: int) -> list[int]:
         return self.parents_[column]
 
-    def _graph(self, data: Training) -> Any:
+    def _graph(self, data: TrainingData) -> Graph:
         order = self.order_.tolist()
         if not isinstance(self.parents, str):
             return self.parents
@@ -87,8 +91,8 @@ class BayesNet(CountBasedDensity):
         sources = csgraph.breadth_first_order(tree, order[0], directed=False)[1]
         return {column: [int(sources[column])] for column in order[1:]}
 
-    def _learn(self, data: Training) -> None:
-        self.parents_ = _listed(self._graph(data), len(self.order_), getattr(self, "feature_names_in_", ()))
+    def _learn(self, data: TrainingData) -> None:
+        self.parents_ = _parent_lists(self._graph(data), len(self.order_), getattr(self, "feature_names_in_", ()))
         if not self._parents_come_first():
             try:
                 self.order_ = np.array(list(graphlib.TopologicalSorter(dict(enumerate(self.parents_))).static_order()))
@@ -98,13 +102,13 @@ class BayesNet(CountBasedDensity):
 
     def _parents_come_first(self) -> bool:
         places = np.argsort(self.order_)
-        return all(places[parent] < places[child] for child, own in enumerate(self.parents_) for parent in own)
+        return all(places[parent] < places[child] for child in range(len(places)) for parent in self.parents_[child])
 
-    def stored_options(self) -> dict[str, Any]:
+    def stored_options(self) -> dict[str, object]:
         return super().stored_options() | ({} if isinstance(self.parents, str) else {"parents": self.parents_})
 
     def _check_restored(self) -> None:
-        self.parents_ = _listed(self.parents_, len(self.order_))
+        self.parents_ = _parent_lists(self.parents_, len(self.order_))
         super()._check_restored()
         if not self._parents_come_first():
             raise InputError("order_ puts a child before its parent")

@@ -1,18 +1,20 @@
-"""A model of vectors whose conditionals come from a network."""
+"""The base of FVSBN, NADE and MADE: models of vectors whose conditionals come from a network."""
 
+import math
 from dataclasses import KW_ONLY
-from typing import ClassVar
+from typing import ClassVar, Generic, TypeVar
 
 import numpy as np
 
-from fewbits.density.arrays import Training
-from fewbits.density.values import coded
+from fewbits.density.arrays import TrainingData
+from fewbits.density.conditional import ClassConditional
+from fewbits.density.values import as_int32
 from fewbits.density.vectors.base import VectorDensity
 from fewbits.density.vectors.networks.base import Network, Weights
-from fewbits.density.vectors.networks.trainer import AveragedAdam, Recipe
+from fewbits.density.vectors.networks.trainer import Recipe, Trainer
 from fewbits.density.walk import Stepper
 from fewbits.estimator import options
-from fewbits.io.rows import block_rows, rows_digest
+from fewbits.io.rows import block_rows
 from fewbits.runtime.errors import InputError, check_amount
 from fewbits.runtime.memory import require_memory
 from fewbits.runtime.threads import blocks, map_blocks
@@ -20,18 +22,21 @@ from fewbits.training.loop import Budget, State, train
 from fewbits.training.options import ByGradient
 
 VALIDATION_BLOCK = 128
-STEPS, LEAST_EPOCHS = 6000, 10  # the default length of a run
+DEFAULT_STEPS, MIN_DEFAULT_EPOCHS = 6000, 10
 FEW_ROWS, MANY_ROWS = 2000, 30_000
+N = TypeVar("N", bound=Network)
 
 
 @options
-class GradientBasedDensity(ByGradient, VectorDensity):
-    """`settings_` holds the settings that were used, and `weights_` the matrices.
+class GradientBasedDensity(ByGradient, ClassConditional, VectorDensity, Generic[N]):
+    """`settings_` holds the settings that were used, `weights_` the matrices, and `usual_` the commonest values.
+
+    A class label is one more variable of the network, the first in its order.
 
     Parameters
     ----------
     l1
-        The pull of each weight towards zero, in standard errors of its gradient.
+        A lasso penalty on each weight, in standard errors of its gradient.
     """
 
     _: KW_ONLY
@@ -40,7 +45,7 @@ class GradientBasedDensity(ByGradient, VectorDensity):
     # Each setting for few rows and for many. They were chosen on the validation rows of the binary benchmarks.
     _defaults: ClassVar[dict[str, tuple[float, float]]]
 
-    def _new_network(self, n_values: np.ndarray, usual: np.ndarray) -> Network:
+    def _new_network(self, n_values: np.ndarray, reference: np.ndarray) -> N:
         raise NotImplementedError
 
     def check_options(self) -> None:
@@ -50,80 +55,106 @@ class GradientBasedDensity(ByGradient, VectorDensity):
     def _default_settings(self) -> dict[str, tuple[float, float]]:
         return self._defaults
 
-    def _ordered(self, values: np.ndarray) -> np.ndarray:
-        return values if np.all(np.diff(self.order_) == 1) else values.take(self.order_, axis=1)
+    def _settings(self, n_rows: int) -> dict[str, float]:
+        given, settings = self.get_params(), {}
+        for name, ends in self._default_settings().items():
+            default = float(np.interp(np.log(n_rows), np.log([FEW_ROWS, MANY_ROWS]), ends))
+            settings[name] = default if given[name] is None else given[name]
+        return settings
 
-    def _counts(self, data: Training) -> list[np.ndarray]:
+    def _variables(self, values: np.ndarray, classes: np.ndarray | None = None) -> np.ndarray:
+        """A block as the network takes it: each row's class if there is one, and then its values in `order_`."""
+        if np.any(np.diff(self.order_) != 1):
+            values = values.take(self.order_, axis=1)
+        return values if classes is None else np.column_stack([classes, values])
+
+    def _value_counts(self, data: TrainingData) -> list[np.ndarray]:
         """How often each column takes each value."""
-        starts, counts = np.r_[0, self.n_values_.cumsum()], np.zeros(self.n_values_.sum(), int)
-        for part in blocks(len(data.train), block_rows(data.rows)):
-            counts += np.bincount((coded(data.rows[data.train[part]]) + starts[:-1]).ravel(), minlength=len(counts))
-        return np.split(counts, starts[1:-1])
+        bounds = np.r_[0, self.n_values_.cumsum()]
+        counts = np.zeros(bounds[-1], int)
+        for block in blocks(len(data.train), block_rows(data.rows)):
+            places = as_int32(data.rows[data.train[block]]) + bounds[:-1]
+            counts += np.bincount(places.ravel(), minlength=len(counts))
+        return np.split(counts, bounds[1:-1])
 
-    def _first_weights(self, counts: list[np.ndarray], seed: int) -> State:
-        """The network starts as the model in which the columns are independent."""
-        generator, matrices = np.random.default_rng([seed, 2]), self._network.matrices
+    def _initial_weights(self, counts: list[np.ndarray], seed: int) -> State:
+        """The network starts as the model in which its variables, with these counts, are independent."""
+        generator = np.random.default_rng([seed, 2])
         weights = {
-            n: m.scale * generator.standard_normal((len(m.first), m.columns), np.float32) for n, m in matrices.items()
+            name: matrix.init_scale * generator.standard_normal(matrix.shape, np.float32)
+            for name, matrix in self._network.matrices.items()
         }
-        odds = [np.delete(counts[c] + 0.5, self.usual_[c]) / (counts[c].max() + 0.5) for c in self.order_]
+        odds = [np.delete(count + 0.5, count.argmax()) / (count.max() + 0.5) for count in counts]
         return weights | {"bias": np.log(np.concatenate(odds))[None]}
 
-    def _build(self) -> Network:
-        self._network = self._new_network(self.n_values_[self.order_], self.usual_[self.order_])
+    def _build_network(self) -> N:
+        n_values, reference = self.n_values_[self.order_], self.usual_[self.order_]
+        if self.n_classes:
+            n_values = np.r_[self.n_classes, n_values]
+            reference = np.r_[self.class_prior_.argmax(), reference]
+        self._network = self._new_network(n_values, reference)
         return self._network
 
     def _set_weights(self, weights: Weights) -> None:
-        matrices = self._network.matrices
-        self._weights = {name: matrix.stored(weights[name])[0] for name, matrix in matrices.items()}
-        self.weights_ = {name: self._weights[name][:, : matrix.columns] for name, matrix in matrices.items()}
+        matrices = self._network.matrices.items()
+        self._weights = {name: matrix.allocate(weights[name])[0] for name, matrix in matrices}
+        self.weights_ = {name: self._weights[name][:, : matrix.n_columns] for name, matrix in matrices}
 
-    def _learn(self, data: Training) -> None:
+    def _learn(self, data: TrainingData) -> None:
         require_memory(64 * int(self.n_values_.sum()), "the columns' values")
-        counts = self._counts(data)
-        self.usual_ = np.array([own.argmax() for own in counts])
-        network, valid = self._build(), self._ordered(data.valid)
-        size = sum(len(matrix.first) * matrix.columns for matrix in network.matrices.values())
-        require_memory(28 * size, f"{network.n_parameters:,} weights")
-        sizes = np.log(len(data.train)), np.log([FEW_ROWS, MANY_ROWS])
-        defaults = {name: float(np.interp(*sizes, ends)) for name, ends in self._default_settings().items()}
-        self.settings_ = {k: v if getattr(self, k, None) is None else getattr(self, k) for k, v in defaults.items()}
+        column_counts = self._value_counts(data)
+        self.usual_ = np.array([count.argmax() for count in column_counts])
+        counts = [column_counts[column] for column in self.order_]
+        if data.classes is not None:
+            counts.insert(0, np.bincount(data.classes))
+        network = self._build_network()
+        n_stored = sum(math.prod(matrix.shape) for matrix in network.matrices.values())
+        require_memory(28 * n_stored, f"{network.n_parameters:,} weights")
+        self.settings_ = self._settings(len(data.train))
         batch_size = self.batch_size or int(np.clip(len(data.train) // 64, 32, 256))
         recipe = Recipe(len(data.train), batch_size, **self.settings_)
+        valid = self._variables(data.valid, data.valid_classes)
+
+        def read(batch: np.ndarray) -> np.ndarray:
+            return self._variables(as_int32(data.rows[batch]), None if data.classes is None else data.classes[batch])
 
         def validate(weights: Weights) -> float:
-            losses = map_blocks(lambda p: network.valid_loss(weights, valid[p], p.start), len(valid), VALIDATION_BLOCK)
-            return sum(losses) / len(valid)
+            def loss(block: slice) -> float:
+                return network.valid_loss(weights, valid[block], block.start)
 
-        def start(seed: int, state: State | None) -> AveragedAdam:
-            def read(batch: np.ndarray) -> np.ndarray:
-                return self._ordered(coded(data.rows[batch]))
+            return sum(map_blocks(loss, len(valid), VALIDATION_BLOCK)) / len(valid)
 
-            weights = self._first_weights(counts, seed)
-            return AveragedAdam(network, weights, read, validate, recipe, self._device(), seed, state)
+        def start(seed: int, state: State | None) -> Trainer:
+            weights = self._initial_weights(counts, seed)
+            return Trainer(network, weights, read, validate, recipe, self._device(), seed, state)
 
         def identity() -> str:
-            return self._run_identity(rows_digest(data.rows), rows_digest(valid))
+            return self._run_identity(data.digest())
 
-        budget = Budget(
-            batch_size,
-            self.max_epochs or max(LEAST_EPOCHS, STEPS // -(-len(data.train) // batch_size)),
-            self.max_seconds,
-        )
-        learner, self.history_ = train(start, data.train, budget, data.seed, data.checkpoint, identity, self.verbose)
-        self._set_weights(learner.best)
+        n_batches = math.ceil(len(data.train) / batch_size)
+        epochs = self.max_epochs or max(MIN_DEFAULT_EPOCHS, DEFAULT_STEPS // n_batches)
+        budget = Budget(batch_size, epochs, self.max_seconds)
+        trainer, self.history_ = train(start, data.train, budget, data.seed, data.checkpoint, identity, self.verbose)
+        self._set_weights(trainer.best)
 
     def _row_size(self) -> int:
         return self._network.row_size
 
-    def _log_probability(self, values: np.ndarray) -> np.ndarray:
-        return -self._network.surprise(self._weights, self._ordered(values)).sum(axis=1, dtype=np.float64)
+    def _ordered_surprise(self, values: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
+        return self._network.surprise(self._weights, self._variables(values, classes))[:, -len(self.order_) :]
 
-    def _surprise(self, values: np.ndarray) -> np.ndarray:
-        return self._network.surprise(self._weights, self._ordered(values)).take(np.argsort(self.order_), axis=1)
+    def _class_log_probability(self, values: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
+        return -self._ordered_surprise(values, classes).sum(axis=1, dtype=np.float64)
 
-    def stepper(self, n_rows: int) -> Stepper:
-        return self._network.stepper(self._weights, n_rows)
+    def _class_surprise(self, values: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
+        return self._ordered_surprise(values, classes).take(np.argsort(self.order_), axis=1)
+
+    def _class_stepper(self, n_rows: int, classes: np.ndarray | None) -> Stepper:
+        step = self._network.stepper(self._weights, n_rows)
+        if classes is None:
+            return step
+        step(0, None)
+        return lambda t, previous: step(t + 1, np.array(classes) if previous is None else previous)
 
     @property
     def n_parameters_(self) -> int:
@@ -134,8 +165,8 @@ class GradientBasedDensity(ByGradient, VectorDensity):
         self._require_shapes(usual_=self.n_values_.shape)
         if not np.all((self.usual_ >= 0) & (self.usual_ < self.n_values_)):
             raise InputError("usual_ is out of range")
-        for name, matrix in self._build().matrices.items():
+        for name, matrix in self._build_network().matrices.items():
             weights = self.weights_[name]
-            if weights.shape != (len(matrix.first), matrix.columns) or not np.isfinite(weights).all():
+            if weights.shape != matrix.shape or not np.isfinite(weights).all():
                 raise InputError(f"the weights {name} do not fit the options")
         self._set_weights(self.weights_)

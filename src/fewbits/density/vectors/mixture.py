@@ -1,33 +1,38 @@
 """A weighted sum of models, which may each have an order of their own."""
 
 from dataclasses import field
-from typing import Any
 
 import numpy as np
-from scipy.special import log_softmax, logsumexp
+from numpy.typing import ArrayLike
+from scipy.special import logsumexp, softmax
 
+from fewbits.density.base import Seed
+from fewbits.density.mixing import mixture_stepper, mixture_surprise
 from fewbits.density.vectors.base import VectorDensity
 from fewbits.density.walk import Stepper
 from fewbits.estimator import options
 from fewbits.runtime.errors import InputError, check_amount
 
-LEAST_GAIN = 5e-5  # relative; a member that adds less is not worth its time
+MIN_GAIN = 5e-5  # relative; a member that adds less is not worth its time
 
 
-def mixing_weights(scores: np.ndarray, most: int) -> np.ndarray:
+def mixing_weights(scores: np.ndarray, max_members: int) -> np.ndarray:
     """Weights for (models, rows) log-probabilities, by adding whichever model helps most, again and again.
 
     Equal steps overfit a few validation rows less than free weights do (Caruana et al. 2004).
     """
-    counts, total = np.zeros(len(scores)), np.full(scores.shape[1], -np.inf)
-    best, kept = -np.inf, counts
-    for n in range(1, 2 * most + 1):
-        means = np.logaddexp(total, scores).mean(axis=1) - np.log(n)
-        chosen = np.where((counts > 0) | (np.count_nonzero(counts) < most), means, -np.inf).argmax()
-        total, counts = np.logaddexp(total, scores[chosen]), counts + (np.arange(len(scores)) == chosen)
-        if means[chosen] > best + LEAST_GAIN * abs(means[chosen]):
-            best, kept = means[chosen], counts
-    return kept / kept.sum()
+    counts = best_counts = np.zeros(len(scores))
+    log_sums = np.full(scores.shape[1], -np.inf)
+    best_mean = -np.inf
+    for n in range(1, 2 * max_members + 1):
+        means = np.logaddexp(log_sums, scores).mean(axis=1) - np.log(n)
+        is_allowed = (counts > 0) | (np.count_nonzero(counts) < max_members)
+        chosen = np.where(is_allowed, means, -np.inf).argmax()
+        log_sums = np.logaddexp(log_sums, scores[chosen])
+        counts = counts + (np.arange(len(scores)) == chosen)
+        if means[chosen] > best_mean + MIN_GAIN * abs(means[chosen]):
+            best_mean, best_counts = means[chosen], counts
+    return best_counts / best_counts.sum()
 
 
 @options
@@ -46,44 +51,36 @@ class Mixture(VectorDensity):
         return np.logaddexp.reduce(np.log(self.weights_)[:, None] + scores, axis=0)
 
     def _surprise(self, values: np.ndarray) -> np.ndarray:
-        surprises, prior = np.array([model._surprise(values) for model in self.models_]), np.log(self.weights_)[:, None]
+        surprises = np.array([model._surprise(values) for model in self.models_])
         if self._one_order():
-            so_far = logsumexp(prior[:, :, None] - surprises[:, :, self.order_].cumsum(axis=2, dtype=float), axis=0)
-            return -np.diff(so_far, prepend=0)[:, np.argsort(self.order_)]
+            return mixture_surprise(surprises, np.log(self.weights_), self.order_)
         # No one order says what is earlier. So take the members' mean, and share out the cost of naming the member.
-        joint = prior - surprises.sum(axis=2, dtype=float)
-        mean = np.einsum("mi,mit->it", np.exp(log_softmax(joint, axis=0)), surprises)
-        return mean + (-logsumexp(joint, axis=0) - mean.sum(axis=1))[:, None] / values.shape[1]
+        log_joint = np.log(self.weights_)[:, None] - surprises.sum(axis=2, dtype=float)
+        mean = np.einsum("mi,mit->it", softmax(log_joint, axis=0), surprises)
+        naming_cost = -logsumexp(log_joint, axis=0) - mean.sum(axis=1)
+        return mean + naming_cost[:, None] / values.shape[1]
 
     def stepper(self, n_rows: int) -> Stepper:
         if not self._one_order():
             raise InputError("these models have different orders, so they cannot step together. Fit with one order.")
-        steppers, rows = [model.stepper(n_rows) for model in self.models_], np.arange(n_rows)
-        joint = np.log(self.weights_)[:, None, None]
-
-        def step(t: int, previous: Any) -> np.ndarray:
-            nonlocal joint
-            posterior = joint[:, rows, previous, None] if t else joint
-            joint = posterior + log_softmax([stepper(t, previous) for stepper in steppers], axis=2)
-            return np.logaddexp.reduce(joint, axis=0)
-
-        return step
+        return mixture_stepper([model.stepper(n_rows) for model in self.models_], np.log(self.weights_))
 
     def fill(self, values: np.ndarray, generator: np.random.Generator, temperature: float = 1.0) -> np.ndarray:
         """With different orders each row is filled by one member, drawn by its weight."""
         if self._one_order():
             return super().fill(values, generator, temperature)
-        members, evidence = generator.choice(len(self.models_), len(values), p=self.weights_), np.empty(len(values))
+        members = generator.choice(len(self.models_), len(values), p=self.weights_)
+        evidence = np.empty(len(values))
         for member in np.unique(members):
-            own = values[members == member]
-            evidence[members == member] = self.models_[member].fill(own, generator, temperature)
-            values[members == member] = own
+            rows = values[members == member]
+            evidence[members == member] = self.models_[member].fill(rows, generator, temperature)
+            values[members == member] = rows
         return evidence
 
-    def walked_rows(self) -> int:
-        return super().walked_rows() * (1 if self._one_order() else min(4, len(self.models_)))
+    def walk_block_rows(self) -> int:
+        return super().walk_block_rows() * (1 if self._one_order() else min(4, len(self.models_)))
 
-    def complete(self, X: Any, random_state: Any = None, temperature: float = 1.0) -> np.ndarray:
+    def complete(self, X: ArrayLike, random_state: Seed = None, temperature: float = 1.0) -> np.ndarray:
         """X, with each NaN drawn given the earlier values or, if the members' orders differ, given all the rest."""
         if not self.__sklearn_is_fitted__() or self._one_order():
             return super().complete(X, random_state, temperature)

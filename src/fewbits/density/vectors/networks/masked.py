@@ -3,119 +3,147 @@
 Units are sorted by degree, so every mask is a staircase, and a unit is final as soon as its variable is drawn.
 """
 
-from collections.abc import Sequence
-from typing import Any
+import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from fewbits.density.vectors.networks.base import MOST_PARTS, Matrix, Network, Weights, layer
+from fewbits.density.vectors.networks.base import MAX_PARTS, Network, Staircase, Step, TorchContext, Weights, new_layer
 from fewbits.density.walk import Stepper
-from fewbits.kernels.heads import surprises
-from fewbits.kernels.layers import CHUNK_ROWS, drop, pull_back, spread, step_weights
+from fewbits.kernels.heads import cross_entropy
+from fewbits.kernels.layers import dense_backward, dense_forward, dense_step, dropout, sparse_forward, sparse_step
 from fewbits.runtime.threads import map_blocks
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+MIN_PART_ROWS = 32
+LAYER_SEED_GAP = 2**26  # dropout hashes consecutive numbers, so each layer needs a range of its own
+
+
+class Task(NamedTuple):
+    """A batch as the network sees it. `loss_weights` is (rows, variables), or None for all ones."""
+
+    inputs: np.ndarray
+    targets: np.ndarray
+    loss_weights: np.ndarray | None = None
 
 
 class MaskedNetwork(Network):
-    """Layer 0 is the inputs and the last is the logits. `links` names the matrix between two layers."""
+    """Layer 0 is the inputs and the last is the logits. `links` gives the two layers that each matrix joins."""
 
-    def __init__(self, n_values: np.ndarray, usual: np.ndarray, hidden: Sequence[int], direct: bool) -> None:
-        super().__init__(n_values, usual)
+    def __init__(self, n_values: np.ndarray, reference: np.ndarray, hidden: Sequence[int], direct: bool) -> None:
+        super().__init__(n_values, reference)
         self.degrees = self._degrees(hidden)
-        self.sizes, last = list(map(len, self.degrees)), len(hidden) + 1
+        self.sizes = [len(degrees) for degrees in self.degrees]
+        self.row_size = sum(self.sizes)
+        last = len(hidden) + 1
         self.links = {f"layer_{number}": (number - 1, number) for number in range(1, last + 1)}
-        self.links |= {"direct": (0, last)} if direct and hidden else {}
+        if direct and hidden:
+            self.links["direct"] = 0, last
         self.biases = {number: f"bias_{number}" for number in range(1, last)} | {last: "bias"}
-        self.matrices = {name: Matrix.bias(self.sizes[number]) for number, name in self.biases.items()}
+        self.matrices = {name: Staircase.bias(self.sizes[number]) for number, name in self.biases.items()}
         for name, (source, target) in self.links.items():
             first = self.degrees[target].searchsorted(self.degrees[source])
-            self.matrices[name] = Matrix(first, self.sizes[target], (target < last) / np.sqrt(max(len(first), 1)))
-        self.row_size = sum(self.sizes)
+            init_scale = max(len(first), 1) ** -0.5 if target < last else 0.0
+            self.matrices[name] = Staircase(first, self.sizes[target], init_scale)
 
     def _degrees(self, hidden: Sequence[int]) -> list[np.ndarray]:
-        """A logit's degree is that of the variable before its own."""
-        spread_out = [((np.arange(size) + 0.5) * (self.n_variables - 1) / size).astype(np.int64) for size in hidden]
-        return [self.owners, *spread_out, self.owners - 1]
+        """Hidden degrees are evenly spread. A logit's degree is that of the variable before its own."""
+        spread = [((np.arange(size) + 0.5) * (self.n_variables - 1) / size).astype(np.int64) for size in hidden]
+        return [self.unit_variables, *spread, self.unit_variables - 1]
 
-    def _task(self, values: np.ndarray, seed: int) -> tuple[Any, Any, Any]:
-        """The inputs, the units to predict, and each variable's weight in the loss if that is not 1."""
-        return (units := self.units(values)), units, None
+    def _task(self, values: np.ndarray, seed: int) -> Task:
+        units = self.one_hot(values)
+        return Task(units, units)
 
-    def _blank_layers(self, weights: Weights, n_rows: int) -> list[Any]:
-        return [None, *(layer(n_rows, self.sizes[number], weights[name]) for number, name in self.biases.items())]
-
-    def _spread(self, weights: Weights, name: str, layers: list[np.ndarray]) -> None:
-        (source, target), matrix = self.links[name], self.matrices[name]
-        spread(layers[target], layers[source], 0, weights[name], matrix.first, matrix.columns)
+    def _new_layers(self, weights: Weights, inputs: np.ndarray) -> list[np.ndarray]:
+        """The inputs, and then each layer at its bias."""
+        later = [new_layer(len(inputs), self.sizes[number], weights[name]) for number, name in self.biases.items()]
+        return [inputs, *later]
 
     def _forward(
-        self, weights: Weights, layers: list[np.ndarray], dropout: float = 0.0, seed: int = 0, top: int = 0
+        self, weights: Weights, layers: list[np.ndarray], drop_share: float = 0.0, seed: int = 0, first_row: int = 0
     ) -> np.ndarray:
-        for name, (_, target) in self.links.items():
-            self._spread(weights, name, layers)
-            if dropout and target < len(layers) - 1:
-                drop(
-                    layers[target],
-                    dropout,
-                    seed + target * 2**26 + top * layers[target].shape[1],
-                    0.0,
-                    1 / (1 - dropout),
-                )
+        """Fill the layers in, and return the logits."""
+        for name, (source, target) in self.links.items():
+            first, out = self.matrices[name].first, layers[target]
+            if source:
+                dense_forward(out, layers[source], weights[name], first, self.sizes[target])
+            else:
+                sparse_forward(out, layers[source], 0, weights[name], first, self.sizes[target])
+            if target < len(layers) - 1:
+                np.maximum(out, 0, out=out)
+                if drop_share:
+                    layer_seed = seed + target * LAYER_SEED_GAP + first_row * out.shape[1]
+                    dropout(out, drop_share, layer_seed, 0.0, 1 / (1 - drop_share))
         return layers[-1]
 
     def logits(self, weights: Weights, units: np.ndarray) -> np.ndarray:
-        return self._forward(weights, [units, *self._blank_layers(weights, len(units))[1:]])
+        return self._forward(weights, self._new_layers(weights, units))
 
-    def learn(self, states: Weights, values: np.ndarray, dropout: float, seed: int, updates: Any) -> float:
-        weights, n = {name: state[0] for name, state in states.items()}, len(values)
-        layers = self._blank_layers(weights, n)
-        layers[0], units, shares = self._task(values, seed)
-        errors: list[Any] = [None, *map(np.empty_like, layers[1:-1]), layers[-1]]
+    def train_step(self, states: Weights, step: Step) -> float:
+        weights = {name: state[0] for name, state in states.items()}
+        task = self._task(step.values, step.seed)
+        layers = self._new_layers(weights, task.inputs)
+        last = len(layers) - 1
+        # cross_entropy turns the logits into their gradient.
+        gradients = {number: np.zeros_like(layers[number]) for number in range(1, last)} | {last: layers[last]}
 
-        def forward_and_back(part: slice) -> float:
-            own = [values[part] for values in layers]
-            losses = surprises(self._forward(weights, own, dropout, seed, part.start), units[part], self.offsets)
-            if shares is not None:
-                losses *= shares[part]
-                own[-1][:, : self.n_units] *= shares[part][:, self.owners]
-            for number in range(len(layers) - 2, 0, -1):
-                matrix = self.matrices[name := f"layer_{number + 1}"]
-                reach = weights[name], matrix.first, matrix.columns, 1 / (1 - dropout)
-                pull_back(errors[number][part], own[number], errors[number + 1][part], *reach)
+        def forward_and_backward(rows: slice) -> float:
+            logits = self._forward(weights, [layer[rows] for layer in layers], step.dropout, step.seed, rows.start)
+            losses = cross_entropy(logits, task.targets[rows], self.offsets)
+            if task.loss_weights is not None:
+                losses *= task.loss_weights[rows]
+                logits[:, : self.n_units] *= task.loss_weights[rows][:, self.unit_variables]
+            for number in range(last - 1, 0, -1):
+                name = f"layer_{number + 1}"
+                first, size = self.matrices[name].first, self.sizes[number + 1]
+                below, above = gradients[number][rows], gradients[number + 1][rows]
+                dense_backward(below, layers[number][rows], above, weights[name], first, size, 1 / (1 - step.dropout))
             return float(losses.sum())
 
-        def step(part: slice) -> None:
+        def update(parts: slice) -> None:
             for name, (source, target) in self.links.items():
                 matrix = self.matrices[name]
-                reach = matrix.first, matrix.columns, matrix.cuts[part.start], matrix.cuts[part.stop]
-                step_weights(states[name], layers[source], errors[target], *reach, updates[name])
+                extent = matrix.first, matrix.n_columns, matrix.part_bounds[parts.start], matrix.part_bounds[parts.stop]
+                step_matrix = dense_step if source else sparse_step
+                step_matrix(states[name], layers[source], gradients[target], *extent, step.weight_update)
 
-        loss = sum(map_blocks(forward_and_back, n, max(CHUNK_ROWS, -(-n // self.n_parts(n)))))
-        map_blocks(step, MOST_PARTS, MOST_PARTS // self.n_parts(n))
+        n_rows = len(step.values)
+        n_parts = self.n_parts(n_rows)
+        loss = sum(map_blocks(forward_and_backward, n_rows, max(MIN_PART_ROWS, math.ceil(n_rows / n_parts))))
+        map_blocks(update, MAX_PARTS, MAX_PARTS // n_parts)
         for number, name in self.biases.items():
-            self.step_bias(states, name, errors[number], updates[name])
+            self.step_bias(states, name, gradients[number], step.bias_update)
         return loss
 
-    def loss(self, weights: Any, values: np.ndarray, own: slice, drop: Any, seed: int, like: Any) -> Any:
-        inputs, units, shares = self._task(values, seed)
-        layers = [like(inputs[own, : self.sizes[0]]), *(weights[name] for name in self.biases.values())]
+    def torch_loss(self, weights: Mapping[str, "Tensor"], step: Step, context: TorchContext) -> "Tensor":
+        task, rows = self._task(step.values, step.seed), context.rows
+        layers = [context.tensor(task.inputs[rows, : self.sizes[0]])]
+        layers += [weights[name] for name in self.biases.values()]
         for name, (source, target) in self.links.items():
-            seen = drop(layers[source].relu()) if source else layers[0]
-            layers[target] = layers[target] + seen @ weights[name]
-        losses = self.tensor_surprise(layers[-1], like(units[own, : self.n_units]), like)
-        return (losses if shares is None else losses * like(shares[own])).sum()
+            activations = context.dropout(layers[source].relu()) if source else layers[0]
+            layers[target] = layers[target] + activations @ weights[name]
+        losses = self.torch_cross_entropy(layers[-1], context.tensor(task.targets[rows, : self.n_units]), context)
+        if task.loss_weights is not None:
+            losses = losses * context.tensor(task.loss_weights[rows])
+        return losses.sum()
 
     def stepper(self, weights: Weights, n_rows: int) -> Stepper:
-        layers = self._blank_layers(weights, n_rows)
-        ready = [degrees.searchsorted(np.arange(self.n_variables + 1)).tolist() for degrees in self.degrees]
+        layers = self._new_layers(weights, np.empty((n_rows, 0), np.float32))
+        # In each layer, the units before n_final[layer][t] depend only on the variables before t.
+        n_final = [degrees.searchsorted(np.arange(self.n_variables + 1)).tolist() for degrees in self.degrees]
 
-        def step(t: int, previous: Any) -> np.ndarray:
-            if t:
-                layers[0] = self.own_units(t - 1, previous)
+        def step(t: int, previous: np.ndarray | None) -> np.ndarray:
+            if previous is not None:
+                layers[0] = self.variable_one_hot(t - 1, previous)
                 for name, (source, target) in self.links.items():
-                    low, high = ready[source][t - 1 : t + 1]
+                    low, high = n_final[source][t - 1 : t + 1]
                     if low < high:
-                        reach = weights[name][low:high], self.matrices[name].first[low:high], self.sizes[target]
-                        spread(layers[target], layers[source], low if source else 0, *reach)
-            return self.conditional(t, layers[-1])
+                        rows = weights[name][low:high], self.matrices[name].first[low:high], self.sizes[target]
+                        sparse_forward(layers[target], layers[source], low if source else 0, *rows)
+            return self.value_logits(t, layers[-1])
 
         return step
