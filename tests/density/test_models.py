@@ -20,7 +20,7 @@ from fewbits.density.vectors.networks.nade import NadeNetwork
 from fewbits.density.vectors.networks.torch_step import DeviceWeights
 from fewbits.kernels.heads import cross_entropy
 from fewbits.kernels.layers import BETA1, Update, dropout
-from fewbits.training import loop
+from fewbits.training import checkpoints, loop
 
 BITS = np.random.default_rng(0).integers(2, size=(600, 10))
 PARITY = np.c_[BITS[:, :3], BITS[:, :3].sum(axis=1) % 2]
@@ -116,7 +116,7 @@ def test_an_any_order_made_gives_any_conditional():
 @pytest.mark.parametrize("kind", [fb.NADE, fb.MADE])
 def test_a_stopped_run_resumes_to_the_same_weights_on_any_threads(kind, tmp_path, monkeypatch):
     X = np.random.default_rng(0).integers(2, size=(700, 150))
-    model, save, saves = kind(max_epochs=3, batch_size=128, random_state=0), loop.save_arrays, []
+    model, save, saves = kind(max_epochs=3, batch_size=128, random_state=0), checkpoints.save_arrays, []
     expected = model.fit(X).score_samples(X)
 
     def save_then_stop(*arguments):
@@ -125,7 +125,8 @@ def test_a_stopped_run_resumes_to_the_same_weights_on_any_threads(kind, tmp_path
             raise KeyboardInterrupt
 
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    for name, value in {"CHECKPOINT_SECONDS": 0, "CHECKPOINT_SHARE": np.inf, "save_arrays": save_then_stop}.items():
+    monkeypatch.setattr(checkpoints, "save_arrays", save_then_stop)
+    for name, value in {"CHECKPOINT_SECONDS": 0, "CHECKPOINT_SHARE": np.inf}.items():
         monkeypatch.setattr(loop, name, value)
     with pytest.raises(KeyboardInterrupt):
         model.fit(X, checkpoint=tmp_path / "c")

@@ -19,7 +19,7 @@ import fewbits as fb
 from fewbits.density.sequences import base as sequence
 from fewbits.density.sequences.vocabulary import Vocabulary, learn_vocabulary
 from fewbits.density.walk import walk
-from fewbits.training import loop
+from fewbits.training import checkpoints, loop
 
 SMALL = {"width": 16, "context": 8, "random_state": 0, "max_epochs": 3}
 MODELS = [
@@ -137,14 +137,15 @@ def test_many_short_texts_are_modelled_with_their_ends():
 
 def test_a_stopped_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
     X, model = drifting(1, 600, 0)[0], clone(MODELS[3]).set_params(dropout=0.1)
-    expected, save, saves, users_state = model.fit(X).score(X), loop.save_arrays, [], torch.get_rng_state()
+    expected, save, saves, users_state = model.fit(X).score(X), checkpoints.save_arrays, [], torch.get_rng_state()
 
     def save_then_stop(*arguments):
         saves.append(save(*arguments))
         if len(saves) == 25:
             raise KeyboardInterrupt
 
-    for name, value in {"CHECKPOINT_SECONDS": 0, "CHECKPOINT_SHARE": np.inf, "save_arrays": save_then_stop}.items():
+    monkeypatch.setattr(checkpoints, "save_arrays", save_then_stop)
+    for name, value in {"CHECKPOINT_SECONDS": 0, "CHECKPOINT_SHARE": np.inf}.items():
         monkeypatch.setattr(loop, name, value)
     with pytest.raises(KeyboardInterrupt):
         model.fit(X, checkpoint=tmp_path / "c")
