@@ -35,6 +35,17 @@ def run(tiny_model, tmp_path_factory):
     return fb.features(tiny_model, TEXTS, tmp_path_factory.mktemp("run"), n_components=200, k=6, context=32)
 
 
+@pytest.fixture(scope="session")
+def layers(tiny_model, tmp_path_factory):
+    """A sweep with a transcoder for each layer."""
+    from support import TEXTS
+
+    import fewbits as fb
+
+    options = {"n_components": 96, "k": 4, "context": 32, "max_epochs": 4, "verbose": False}
+    return fb.features(tiny_model, TEXTS, tmp_path_factory.mktemp("layers"), site="transcoder", layer="all", **options)
+
+
 @pytest.fixture
 def command(capsys):
     """Runs `fewbits ...` and returns its status, output and errors."""

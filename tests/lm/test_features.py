@@ -3,13 +3,14 @@ from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from support import TEXTS, tiny_language_model, tiny_tokenizer
 from transformers import AutoModelForCausalLM
 
 import fewbits as fb
-from fewbits.reports.features import read_feature
+from fewbits.reports.catalogue import folded, title_tokens
 
 OPTIONS = {"n_components": 200, "k": 6, "context": 32, "verbose": False}
 
@@ -58,11 +59,90 @@ def test_pages_match_the_codes(run, activations):
     cosines = run.dictionary.components_ @ run.dictionary.components_.T
     for feature in range(0, 200, 7):
         by_window = np.sort(np.maximum.reduceat(codes[:, feature], activations.corpus.starts[:-1]))[::-1]
-        examples, page = run.examples(feature), read_feature(run.folder, feature)
-        assert [e.activation for e in examples] == pytest.approx(by_window[by_window > 0][:16], rel=1e-3)
+        examples, page = run.examples(feature), run.page(feature)
+        strengths = [e.activation for e in examples]
+        assert strengths[:1] == pytest.approx(by_window[by_window > 0][:1], rel=1e-3)
+        assert strengths == sorted(strengths, reverse=True)
+        assert all(np.isclose(codes[:, feature], strength, rtol=1e-3).any() for strength in strengths)
+        passages = [tuple(e["tokens"]) for group in [page["strongest"], *page["weaker"]] for e in group]
+        assert len(set(passages)) == len(passages)  # though the text repeats AWKWARD sixty times
         assert all(e.text in activations.corpus.text for e in examples)
         assert sum(page["histogram"]) == np.count_nonzero(codes[:, feature])
         assert page["nearest"][0][0] == np.argsort(cosines[feature])[-2]
+
+
+def test_titles_and_their_share_match_the_codes(run, activations):
+    corpus, codes = activations.corpus, run.dictionary.transform(activations).toarray()
+    words = np.array([folded(text) for text in run.model.tokenizer.spell(corpus.ids.tolist())])
+    is_last, train = np.isin(np.arange(len(words)) + 1, corpus.starts), slice(corpus.n_train)
+    checked = 0
+    for feature in range(0, 200, 7):
+        if (page := run.page(feature))["explained"] is None:
+            continue
+        fires, promotes = ([folded(token) for token in side] for side in title_tokens(page))
+        assert fires[0] == pd.Series(codes[train, feature] ** 2).groupby(words[train]).sum().idxmax()
+        on_title = np.isin(words, fires) | (np.isin(np.roll(words, -1), promotes) & ~is_last)
+        share = np.average(on_title[corpus.n_train :], weights=codes[corpus.n_train :, feature])
+        assert page["explained"] == pytest.approx(share, abs=2e-3)
+        checked += 1
+    assert checked > 15
+
+
+@pytest.mark.parametrize(("family", "site"), [("neox", "residual"), ("gemma", "mlp")])
+def test_promoted_tokens_are_those_that_ablation_moves(family, site, run, tiny_model, tmp_path):
+    if family == "neox":
+        model, module = AutoModelForCausalLM.from_pretrained(tiny_model), "gpt_neox.layers.1"
+    else:
+        model, module = tiny_language_model(family), "model.layers.1.mlp.down_proj"
+        model.config.final_logit_softcapping = None
+        gain = model.model.layers[1].post_feedforward_layernorm.weight  # an estimate that skipped this norm would fail
+        gain.data = -1 + 2 * torch.randn(32, generator=torch.Generator().manual_seed(0))
+        run = fb.features(model, TEXTS, tmp_path, site=site, tokenizer=tiny_tokenizer(), max_epochs=3, **OPTIONS)
+    agreeing = []
+    for feature in range(0, 200, 5):
+        example, page = run.examples(feature)[1], run.page(feature)
+        ids = torch.tensor([[0, *tiny_tokenizer().encode("".join(example.tokens[: example.peak + 1]))]])
+        removed = torch.zeros(ids.shape[1], len(atom := torch.tensor(run.dictionary.components_[feature])))
+        removed[-1] = example.activation * atom
+        hooked = model.get_submodule(module)
+        with torch.no_grad():
+            before = model(ids).logits[0, -1]
+            with (
+                hooked.register_forward_pre_hook(lambda _, x, removed=removed: x[0] - removed)
+                if site == "mlp"
+                else hooked.register_forward_hook(lambda _, x, y, removed=removed: y - removed)
+            ):
+                effects = before - model(ids).logits[0, -1]
+        up, down = (
+            [tiny_tokenizer().encode(token)[0] for token, _ in page[name]] for name in ("promotes", "suppresses")
+        )
+        agreeing.append(float((effects[up].mean() - effects[down].mean()) / effects.std()))
+    assert np.median(agreeing) > 3  # a perfect choice of ten from each end would give about 4.5
+
+
+def test_examples_give_their_file_and_line(tiny_model, tmp_path):
+    (tmp_path / "manual.txt").write_text("\n".join(TEXTS[:20]), "utf-8")
+    run = fb.features(tiny_model, tmp_path / "manual.txt", tmp_path / "run", max_epochs=2, **OPTIONS)
+    lines = (tmp_path / "manual.txt").read_text("utf-8").split("\n")
+    examples = [
+        example for feature in range(40) for example in run.examples(feature) if example.token.strip().isalpha()
+    ]
+    assert len(examples) > 100
+    assert all(example.token.strip() in lines[example.source.number - 1] for example in examples)
+    assert str(examples[0].source).startswith("manual.txt:")
+
+
+def test_a_run_on_a_bfloat16_model_reopens(tmp_path):
+    tiny_language_model("llama").save_pretrained(tmp_path / "model")
+    tiny_tokenizer().save_pretrained(tmp_path / "model")
+    model = AutoModelForCausalLM.from_pretrained(tmp_path / "model", dtype=torch.bfloat16)
+    made = fb.features(model, TEXTS, tmp_path / "run", tokens=4000, max_epochs=2, **OPTIONS)
+    assert fb.load(tmp_path / "run").active("a word") == made.active("a word")
+    other = tiny_language_model("llama")
+    other.model.embed_tokens.weight.data *= -1
+    other.save_pretrained(tmp_path / "model")
+    with pytest.raises(fb.InputError, match="not the model that this run studied"):
+        fb.load(tmp_path / "run").active("a word")
 
 
 def test_a_loaded_run_finds_the_active_features(run, activations):
@@ -85,10 +165,10 @@ def test_another_run_is_kept_until_its_replacement_is_whole(run, tiny_model, tmp
     with pytest.raises(fb.InputError, match="another run"):
         fb.features(tiny_model, [*TEXTS, "one more text"], out, **OPTIONS)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("fewbits.lm.runs.pipeline.write_report", lambda *_: 1 / 0)
+        patch.setattr("fewbits.lm.runs.pipeline.write_report", lambda *_, **__: 1 / 0)
         fb.features(tiny_model, TEXTS, out, overwrite=True, **other)
     assert contents(out).items() >= before.items()
-    monkeypatch.setattr(fb.SparseAutoencoder, "fit", lambda *_, **__: pytest.fail("trained again"))
+    monkeypatch.setattr("fewbits.lm.runs.pipeline.fit_together", lambda *_, **__: pytest.fail("trained again"))
     assert fb.features(tiny_model, TEXTS, out, overwrite=True, **other).metrics["l0"] == pytest.approx(4, rel=0.15)
     assert contents(out).keys() == before.keys()
     assert (out / "notes.txt").read_text() == "mine"

@@ -18,7 +18,10 @@ if TYPE_CHECKING:
 
 COMMANDS = {
     "features": ("features:features", "Turn a language model and some text into a report of features."),
-    "steer": ("features:steer", "Generate text with a feature raised or removed."),
+    "explain": ("questions:explain", "Find which features make the model say something."),
+    "search": ("questions:search", "List the features that some words or sentences are about."),
+    "label": ("questions:label", "Name features."),
+    "steer": ("questions:steer", "Generate text with features raised or removed."),
     "export": ("export:export", "Write dictionaries for SAELens, sparsify or circuit-tracer."),
     "encode": ("dictionaries:encode", "Write the sparse codes of some rows."),
     "score": ("densities:score", "Write the likelihood and p-value of each item."),

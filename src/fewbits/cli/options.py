@@ -1,6 +1,7 @@
 """Options are declared once, in Python; a command takes their names, types, defaults and help from there."""
 
 import inspect
+import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Annotated
@@ -16,6 +17,7 @@ FLAGS = {
     "n_components": ["--components", "--n-components"],
     "random_state": ["--random-state", "--seed"],
 }
+MOST_LISTED = 2**26
 Command = Callable[..., None]
 Overwrite = Annotated[bool, Parameter(help="Replace the output if it exists.")]
 Quiet = Annotated[bool, Parameter(help="Show no progress.")]
@@ -48,6 +50,16 @@ def pairs(option: str, texts: list[str]) -> dict[str, str]:
     if wrong := [text for text in texts if "=" not in text]:
         raise InputError(f"--{option} takes a column's name, = and a value, not {wrong[0]!r}.")
     return {name: value for name, _, value in (text.partition("=") for text in texts)}
+
+
+def numbers(option: str, text: str) -> list[int]:
+    """Such as 1,5-8."""
+    if not re.fullmatch(r"\d{1,18}(-\d{1,18})?(,\d{1,18}(-\d{1,18})?)*", text := text.replace(" ", "")):
+        raise InputError(f"{option} must be a whole number, or a list such as 1,5-8, not {text!r}.")
+    spans = [range(int(part.split("-")[0]), int(part.split("-")[-1]) + 1) for part in text.split(",")]
+    if not all(spans) or sum(map(len, spans)) > MOST_LISTED or (option != "pages" and re.search(r",0\d", text)):
+        raise InputError(f"{option} cannot be {text}. Write rising ranges, and numbers without thousands marks.")
+    return [number for span in spans for number in span]
 
 
 def options_of(

@@ -31,10 +31,15 @@ def render(template: str, **values: Any) -> str:
     return environment.get_template(template).render(**values)
 
 
+def page_mark(command: str) -> bytes:
+    return f'<meta name="generator" content="fewbits {command}">'.encode()
+
+
 def save_page(out: Location, page: str, command: str, overwrite: bool) -> Path:
     """Without `overwrite`, only a page whose generator is "fewbits `command`" is replaced."""
-    mark = f'<meta name="generator" content="fewbits {command}">'.encode()
-    with claim(out, overwrite=overwrite or partial(begins_with, mark=mark), suffixes=PAGE_SUFFIXES) as path:
+    with claim(
+        out, overwrite=overwrite or partial(begins_with, mark=page_mark(command)), suffixes=PAGE_SUFFIXES
+    ) as path:
         write_text(path, page)
     return path
 

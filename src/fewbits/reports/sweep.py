@@ -1,35 +1,48 @@
 """The page that compares the runs of a sweep."""
 
+from functools import partial
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
+from fewbits.io.outputs import Json
 from fewbits.reports.page import plot, render
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
-def sweep_page(settings: dict[str, Any], table: list[dict], details: list[dict], split: float, same: float) -> str:
-    def curves(measure: str) -> Any:
-        def line(row: dict) -> tuple:
-            return row["kind"], row["n_components"]
 
-        def draw(axes: Any) -> None:
-            for (kind, size), rows in groupby(sorted(table, key=lambda row: (line(row), row["l0"])), line):
-                axes.plot(
-                    *zip(*((row["l0"], row[measure]) for row in rows)), marker="o", ms=4, label=f"{kind}, {size:,}"
-                )
+def sweep_page(model: str, table: list[Json], details: list[Json], replaced: Json, split: float, same: float) -> str:
+    """`replaced` has the figures with every MLP replaced at once, if there are any."""
+    by_layer = len({row["layer"] for row in table}) > 1
+    across, across_label = ("layer", "layer") if by_layer else ("l0", "features active on a token")
+
+    def series(row: Json) -> str:
+        return f"{row['kind']}, {row['n_components']:,}" + (f", k = {row['k']}" if by_layer else "")
+
+    def draw(measure: str, axes: "Axes") -> None:
+        for name, group in groupby(sorted(table, key=lambda row: (series(row), row[across])), series):
+            rows = list(group)
+            axes.plot([row[across] for row in rows], [row[measure] for row in rows], marker="o", ms=4, label=name)
+        if by_layer:
+            axes.locator_params("x", integer=True)
+        else:
             axes.set_xlim(0, 1.15 * max(1, *(row["l0"] for row in table)))
-            axes.legend(frameon=False, fontsize=8)
-
-        return draw
+        axes.legend(frameon=False, fontsize=8)
 
     return render(
         "sweep.html",
-        name=Path(settings["model"]).name or "the model",
-        settings=settings,
+        name=Path(model).name or "the model",
         table=table,
         details=details,
+        replaced=replaced,
         split=split,
         same=same,
-        error=plot(curves("fvu_without_outliers"), "features active on a token", "variance unexplained"),
-        loss=plot(curves("loss_recovered"), "features active on a token", "loss recovered"),
+        error=plot(partial(draw, "fvu_without_outliers"), across_label, "variance unexplained"),
+        loss=plot(partial(draw, "loss_recovered"), across_label, "loss recovered"),
     )
+
+
+def sweep_summary(table: list[Json], report: Path) -> str:
+    """For a notebook."""
+    return render("sweep_summary.html", table=table, report=report)

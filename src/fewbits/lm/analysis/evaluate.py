@@ -1,101 +1,110 @@
-"""How well a dictionary stands in for the activations, on held-out text, beside two baselines."""
+"""How well a dictionary stands in for the activations, on held-out text, beside baselines."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import copy
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from fewbits.dictionary.base import Dictionary
 from fewbits.dictionary.metrics import Reconstruct, measure, pca_coder
-from fewbits.io.rows import block_rows, sample_rows
+from fewbits.io.outputs import Json
+from fewbits.io.rows import Rows
 from fewbits.lm.activations.store import Activations
+from fewbits.lm.analysis.interventions import PlacedDictionary
+from fewbits.lm.analysis.splicing import SplicedLoss, StandIn
 from fewbits.runtime.progress import progress
-from fewbits.runtime.threads import blocks, serial_blas
 from fewbits.sae.autoencoder import SparseAutoencoder
+from fewbits.sae.coding import PreparedCoder
+from fewbits.sae.transcoder import Transcoder, fit_skip
+from fewbits.training.streams import sample_batch
 
-SPLICED_TOKENS = 12_000  # each is run through the whole model five times
-SPLICED_BATCH = 512  # logits are large
-BASELINE_VALUES = 2**24
-Replace = Callable[[np.ndarray], np.ndarray]
-
-
-def cross_entropies(
-    activations: Activations, replacements: dict[str, Replace], update: Callable[[float], None]
-) -> tuple[dict[str, float], int]:
-    """Mean next-token loss in nats with each replacement spliced in, and the number of predictions."""
-    model, corpus = activations.model, activations.corpus
-    windows = np.flatnonzero(corpus.starts[:-1] >= corpus.n_train)
-    wanted = -(-len(windows) * SPLICED_TOKENS // len(activations.held_out))
-    windows = np.random.default_rng(0).permutation(windows)[:wanted]
-    total = int(np.sum(np.diff(corpus.starts)[windows] - 1))
-    sums, count = dict.fromkeys(replacements, 0.0), 0
-    for ids, rows in corpus.batches(windows, SPLICED_BATCH):
-        real, inputs = torch.from_numpy(rows >= 0), torch.from_numpy(ids)
-        scored = real & real.roll(-1, 1)  # position 0 is never real, so the last one predicts nothing
-        targets = inputs.roll(-1, 1).masked_fill(~scored, -100).flatten()
-        for name, replace in replacements.items():
-            rebuilt = torch.from_numpy(np.asarray(replace(activations[rows[rows >= 0]]), np.float32))
-
-            def splice(
-                values: torch.Tensor, rebuilt: torch.Tensor = rebuilt, real: torch.Tensor = real
-            ) -> torch.Tensor:
-                return values.index_put((real.to(values.device),), rebuilt.to(values.device))
-
-            logits = model.run(inputs, edits={activations.site: splice}).logits.flatten(0, 1)
-            for part in blocks(len(logits), 32):  # a block's softmax stays in cache
-                losses = torch.nn.functional.cross_entropy(
-                    logits[part], targets[part].to(logits.device), reduction="sum"
-                )
-                sums[name] += float(losses)
-        count += int(scored.sum())
-        update(count / max(total, 1))
-    return {name: value / max(count, 1) for name, value in sums.items()}, count
+SAMPLE_VALUES, LEAST_SAMPLE = 2**23, 8192  # of the training rows, for the mean and the baselines
 
 
-class Evaluation:
-    """Measures dictionaries on one harvest. What does not depend on the dictionary is computed once."""
+class Coder(NamedTuple):
+    reconstruct: Reconstruct
+    stand_in: StandIn
 
-    def __init__(self, activations: Activations) -> None:
-        self.activations = activations
-        self._losses: dict[str, float] = {}
 
-    def _mean(self) -> np.ndarray:
-        train = self.activations.train
-        return sum(train[p].sum(axis=0, dtype=np.float64) for p in blocks(len(train), block_rows(train))) / len(train)  # type: ignore[return-value]
+def prepared(dictionary: Dictionary) -> Dictionary | PreparedCoder:
+    return dictionary.prepared() if isinstance(dictionary, SparseAutoencoder | Transcoder) else dictionary
 
-    def _coders(self, dictionary: Any, k: int) -> dict[str, Reconstruct]:
-        train, coders = self.activations.train, {"dictionary": dictionary.reconstruct}
-        sample = sample_rows(train, max(BASELINE_VALUES // train.shape[1], 8192), np.random.default_rng(0))
-        if not isinstance(like := dictionary, SparseAutoencoder):
-            like = SparseAutoencoder(dictionary.n_components, min(k, dictionary.n_components))
-        elif dictionary.coder != "encoder":
-            coders["encoder"] = copy(dictionary).set_params(coder="encoder").reconstruct
-        like = copy(like).set_params(random_state=like.random_state or 0)
-        return coders | {"pca": pca_coder(sample, k)[0], "random": like.untrained(sample).reconstruct}
 
-    def of(self, dictionary: Any, verbose: bool) -> dict[str, Any]:
-        held_out, losses = self.activations.held_out, self._losses
-        with progress("Evaluating", verbose) as update:
-            figures: dict[str, Any] = {"dictionary": measure(dictionary.reconstruct, held_out)}
-            k = getattr(dictionary, "k", None) or max(1, round(figures["dictionary"]["l0"]))
-            coders = self._coders(dictionary, k)
-            figures |= {name: measure(coder, held_out) for name, coder in coders.items() if name not in figures}
-            replacements: dict[str, Any] = {name: lambda x, coder=coder: coder(x)[1] for name, coder in coders.items()}
-            if not losses:
-                mean = self._mean()
-                replacements |= {"clean": lambda x: x, "mean": lambda x: np.tile(mean, (len(x), 1))}
-            with serial_blas():
-                found, count = cross_entropies(self.activations, replacements, update)
-        losses |= found
-        at_stake = losses["mean"] - losses["clean"]
-        for name in coders:
-            figures[name]["delta_cross_entropy"] = rise = losses[name] - losses["clean"]
-            figures[name]["loss_recovered"] = 1 - rise / at_stake if at_stake > 0 else None
-        return figures.pop("dictionary") | {
-            "cross_entropy": losses["clean"],
-            "cross_entropy_mean_ablated": losses["mean"],
-            "held_out_tokens": len(held_out),
-            "spliced_tokens": count,
-            "baselines": figures,
-        }
+def _on_host(reconstruct: Reconstruct) -> Coder:
+    return Coder(reconstruct, lambda rows: rows.new_tensor(reconstruct(rows.cpu().numpy())[1]))
+
+
+def coder_of(dictionary: Dictionary) -> Coder:
+    coder = prepared(dictionary)
+    if isinstance(coder, PreparedCoder):
+        return Coder(coder.reconstruct, lambda rows: torch.as_tensor(coder.predict(rows), device=rows.device))
+    return _on_host(coder.reconstruct)
+
+
+def _sample(activations: Activations) -> tuple[np.ndarray, np.ndarray | None]:
+    targets = None if activations.targets is None else activations.targets.train
+    size = max(SAMPLE_VALUES // activations.shape[1], LEAST_SAMPLE)
+    return sample_batch(activations.train, targets, size, np.random.default_rng(0))
+
+
+def _mean(inputs: np.ndarray, targets: np.ndarray | None) -> StandIn:
+    mean = (inputs if targets is None else targets).mean(axis=0, dtype=np.float64)
+
+    def stand_in(rows: Tensor) -> Tensor:
+        return rows.new_tensor(mean).expand(len(rows), -1)
+
+    return stand_in
+
+
+def _baselines(dictionary: Dictionary, inputs: np.ndarray, targets: np.ndarray | None, l0: float) -> dict[str, Coder]:
+    k, n_features = dictionary.get_params().get("k") or max(1, round(l0)), len(dictionary.components_)
+    like = dictionary if isinstance(dictionary, SparseAutoencoder | Transcoder) else None
+    like = copy(like or SparseAutoencoder(n_features, min(k, n_features)))
+    like.set_params(random_state=like.random_state or 0)
+    if isinstance(like, Transcoder):
+        assert targets is not None
+        skip = fit_skip(inputs, targets)
+        return {"skip": _on_host(skip.reconstruct), "random": coder_of(like.untrained(inputs, targets))}
+    coders = {} if like.coder == "encoder" else {"encoder": coder_of(copy(like).set_params(coder="encoder"))}
+    return coders | {"pca": _on_host(pca_coder(inputs, k)[0]), "random": coder_of(like.untrained(inputs))}
+
+
+def comparable(dictionary: Dictionary, targets: Rows) -> Rows:
+    """The targets as this dictionary rebuilds them. A centred one leaves out each row's mean, which no block reads."""
+    if not dictionary.trained_on_.get("centred"):
+        return targets
+    rows = targets[:]
+    return rows - rows.mean(axis=1, keepdims=True)
+
+
+def evaluate(placed: PlacedDictionary, activations: Activations, loss: SplicedLoss, verbose: bool) -> Json:
+    with progress("Evaluating", verbose) as update:
+        coder, sample = coder_of(placed.dictionary), _sample(activations)
+        inputs = activations.held_out
+        targets = inputs if activations.targets is None else activations.targets.held_out
+        figures = measure(coder.reconstruct, inputs, comparable(placed.dictionary, targets))
+        baselines = _baselines(placed.dictionary, *sample, figures["l0"])
+        stand_ins = {name: baseline.stand_in for name, baseline in baselines.items()}
+        stand_ins |= {"dictionary": coder.stand_in, "mean": _mean(*sample)}
+        spliced, of_baselines = loss.measure({name: [(placed, rule)] for name, rule in stand_ins.items()}, update)
+        for name, baseline in baselines.items():
+            of_baselines[name] = measure(baseline.reconstruct, inputs, targets) | of_baselines[name]
+    return figures | spliced | {"held_out_tokens": len(activations.held_out), "baselines": of_baselines}
+
+
+def evaluate_together(
+    transcoders: Sequence[tuple[PlacedDictionary, Activations]], loss: SplicedLoss, update: Callable[[float], None]
+) -> Json:
+    """The loss with all these MLPs replaced at once, each transcoder reading what the ones before it wrote."""
+    splices: dict[str, list[tuple[PlacedDictionary, StandIn]]] = {"dictionary": [], "skip": [], "mean": []}
+    for placed, activations in transcoders:
+        inputs, targets = _sample(activations)
+        assert targets is not None
+        splices["dictionary"].append((placed, coder_of(placed.dictionary).stand_in))
+        splices["skip"].append((placed, _on_host(fit_skip(inputs, targets).reconstruct).stand_in))
+        splices["mean"].append((placed, _mean(inputs, targets)))
+    figures, baselines = loss.measure(splices, update)
+    return {"layers": [placed.layer for placed, _ in transcoders]} | figures | {"baselines": baselines}

@@ -1,132 +1,133 @@
-"""What each feature responds to and what it does: the content of its page."""
+"""The content of each feature's page: what it fires on, what it promotes, its title, and its examples."""
 
-import tempfile
-from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from itertools import pairwise
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from fewbits.dictionary.base import Dictionary
-from fewbits.io.rows import block_rows
-from fewbits.kernels.firings import column_slice, survey
-from fewbits.lm.activations.corpus import Corpus
+from fewbits.io.outputs import Json
 from fewbits.lm.activations.store import Activations
+from fewbits.lm.analysis.firings import PER_BAND, Firings
+from fewbits.lm.analysis.interventions import PlacedDictionary
+from fewbits.lm.analysis.promotion import final_effects
+from fewbits.reports.catalogue import TITLE_FIRES, TITLE_PROMOTES, folded, title_tokens
 from fewbits.reports.features import STRONGEST
 from fewbits.runtime.progress import progress
 from fewbits.runtime.threads import blocks
+from fewbits.training.products import linear
 
-BANDS, PER_BAND, BINS = 3, 3, 24
 BEFORE, AFTER = 16, 8  # tokens of context
 LOGIT_TOKENS, NEIGHBOURS = 10, 6
-BLOCK_FEATURES = 256
+TITLE_WEIGHT = 0.04  # of the first word's: lighter words stay out of the title
+BLOCK_FEATURES, MEASURED_FEATURES = 256, 4096
 
 
-def _rounded(value: float) -> float:
-    return float(f"{value:.4g}")
+def _rounded(values: np.ndarray) -> np.ndarray:
+    """To four digits, so that they print short."""
+    values = values.astype(np.float64)
+    scales = 10.0 ** (3 - np.floor(np.log10(np.abs(values), out=np.zeros_like(values), where=values != 0))).clip(0, 22)
+    return np.rint(values * scales) / scales
 
 
-class Firings:
-    """Every token's code, in a temporary file, and examples as token numbers. Features go by their place in `pages`."""
-
-    def __init__(self, dictionary: Dictionary, activations: Activations, pages: np.ndarray, verbose: bool) -> None:
-        n_features = len(pages)
-        self.peaks, starts = np.zeros(n_features, np.float32), np.zeros(len(activations) + 1, np.int64)
-        with (
-            tempfile.TemporaryFile(dir=activations.folder) as indices,
-            tempfile.TemporaryFile(dir=activations.folder) as values,
-            progress("Finding examples", verbose) as update,
-        ):
-            for part in blocks(len(activations), block_rows(activations)):
-                codes = dictionary.transform(activations[part])[:, pages].maximum(0)
-                codes.eliminate_zeros()
-                starts[part.start + 1 : part.stop + 1] = starts[part.start] + codes.indptr[1:]
-                np.maximum.at(self.peaks, codes.indices, codes.data)
-                indices.write(codes.indices.astype(np.int32).tobytes())
-                values.write(codes.data.astype(np.float32).tobytes())
-                update(part.stop / len(activations))
-            for file in indices, values:
-                file.write(bytes(4))  # an empty file cannot be mapped
-                file.flush()
-            self.codes = (
-                starts,
-                np.asarray(np.memmap(indices, np.int32, "r")),
-                np.asarray(np.memmap(values, np.float32, "r")),
-            )
-            self.histograms = np.zeros((n_features, BINS), np.int64)
-            self.strongest = np.full((n_features, STRONGEST), -1)
-            self.banded = np.full((n_features, BANDS, PER_BAND), -1)
-            survey(*self.codes, activations.corpus.starts, self.peaks, self.histograms, self.strongest, self.banded)
-
-    def example(self, corpus: Corpus, feature: int, token: int) -> dict[str, Any]:
-        window = int(corpus.starts.searchsorted(token, "right"))
-        first, last = (
-            max(token - BEFORE, int(corpus.starts[window - 1])),
-            min(token + AFTER + 1, int(corpus.starts[window])),
-        )
-        pieces, bounds = corpus.whole_characters(first, last)
-        values = np.maximum.reduceat(column_slice(*self.codes, feature, bounds[0], bounds[-1]), bounds[:-1] - bounds[0])
-        return {
-            "tokens": pieces,
-            "activations": [_rounded(value) if value else 0 for value in values.tolist()],
-            "peak": int(bounds.searchsorted(token, "right")) - 1,
-        }
-
-    def describe(self, corpus: Corpus, feature: int) -> dict[str, Any]:
-        strongest = [token for token in self.strongest[feature].tolist() if token >= 0]
-        examples = [self.example(corpus, feature, token) for token in strongest]
-        weaker = [
-            [self.example(corpus, feature, token) for token in band if token >= 0 and token not in strongest]
-            for band in self.banded[feature].tolist()
-        ]
-        peaks: Counter[str] = Counter()
-        for example in sum(weaker, examples):
-            peaks[example["tokens"][example["peak"]]] += example["activations"][example["peak"]]
-        return {
-            "count": int(self.histograms[feature].sum()),
-            "peak": _rounded(self.peaks[feature]),
-            "tokens": [token for token, _ in peaks.most_common()],
-            "histogram": self.histograms[feature].tolist(),
-            "strongest": examples,
-            "weaker": weaker,
-        }
-
-
-def _largest(scores: torch.Tensor, names: Any, count: int, sign: int = 1) -> list[list[tuple[Any, float]]]:
+def _largest(scores: Tensor, names: list, count: int, sign: int = 1) -> list[list[tuple[object, float]]]:
     values, places = scores.topk(min(count, scores.shape[1]), largest=sign > 0)
-    return [
-        [(names[place], _rounded(value)) for place, value in zip(*row) if np.isfinite(value)]
-        for row in zip(places.tolist(), values.tolist())
-    ]
+    rows = zip(places.tolist(), _rounded(values.cpu().numpy()).tolist())
+    return [[(names[place], value) for place, value in zip(*row)] for row in rows]
+
+
+def _passages(firings: Firings, features: np.ndarray, tokens: np.ndarray) -> Iterator[Json]:
+    corpus = firings.corpus
+    bounds = np.column_stack(corpus.passages(tokens, BEFORE, AFTER))
+    values = _rounded(firings.activations(features, bounds))
+    cells = np.zeros(values.shape, object)  # most stay the integer 0, which prints shorter than 0.0
+    cells[values != 0] = values[values != 0]
+    steps = np.minimum(bounds[:, :1] + np.arange(values.shape[1] + 1), bounds[:, 1:])
+    cuts = np.where(steps > 0, corpus.ends[steps - 1], 0)
+    splits_characters = np.append(corpus.joined, False)[steps].any(1)
+    rows = zip(tokens.tolist(), bounds.tolist(), cuts.tolist(), cells.tolist(), corpus.sources(tokens))
+    for place, (token, (first, last), row_cuts, activations, source) in enumerate(rows):
+        if splits_characters[place]:
+            pieces, edges = corpus.whole_characters(first, last)
+            of_tokens = firings.activations(features[place : place + 1], edges[None, [0, -1]])[0]
+            activations = _rounded(np.maximum.reduceat(of_tokens, edges[:-1] - edges[0])).tolist()
+            peak = int(edges.searchsorted(token, "right")) - 1
+        else:
+            pieces = [corpus.text[start:end] for start, end in pairwise(row_cuts[: last - first + 1])]
+            activations, peak = activations[: last - first], token - first
+        cited = vars(source) | {"text": str(source)}
+        yield {"tokens": pieces, "activations": activations, "peak": peak, "source": cited}
+
+
+def _examples(firings: Firings, part: slice) -> Iterator[Json]:
+    tokens = firings.examples(part)
+    features, slots = np.nonzero(tokens >= 0)
+    groups: list[list[list[Json]]] = [[[] for _ in range(1 + firings.banded.shape[1])] for _ in tokens]
+    group_of_slot = np.maximum((slots - STRONGEST) // PER_BAND + 1, 0)
+    passages = _passages(firings, features + part.start, tokens[features, slots])
+    for feature, group, passage in zip(features.tolist(), group_of_slot.tolist(), passages):
+        groups[feature][group].append(passage)
+    return ({"strongest": strongest, "weaker": weaker} for strongest, *weaker in groups)
+
+
+def _summaries(placed: PlacedDictionary, activations: Activations, firings: Firings, pages: np.ndarray) -> list[Json]:
+    """All of each page but its examples."""
+    # Tokens that the text lacks are left out: a model's barely trained ones would head every list.
+    readable = [place for place, text in enumerate(firings.token_texts) if "\ufffd" not in text]
+    token_texts = [firings.token_texts[place] for place in readable]
+    unembedding = placed.model.unembedding[firings.vocabulary[readable].tolist()].float()
+    unembedding -= unembedding.mean(0)
+    atoms = torch.nn.functional.normalize(placed.atoms(pages))
+    parts = blocks(len(pages), MEASURED_FEATURES)
+    effects = torch.cat([final_effects(placed, activations, firings, part, pages[part]) for part in parts])
+    lengths = (firings.word_weights > TITLE_WEIGHT * firings.word_weights[:, :1]).sum(1).clip(1, TITLE_FIRES)
+    peaks, numbers, summaries = _rounded(firings.peaks).tolist(), pages.tolist(), []
+    for part in blocks(len(pages), BLOCK_FEATURES):
+        logits, cosines = linear(effects[part], unembedding), linear(atoms[part], atoms)
+        cosines.diagonal(part.start).fill_(-2)
+        for feature, promotes, suppresses, nearest in zip(
+            range(part.start, part.stop),
+            _largest(logits, token_texts, LOGIT_TOKENS),
+            _largest(logits, token_texts, LOGIT_TOKENS, sign=-1),
+            _largest(cosines, numbers, min(NEIGHBOURS, len(pages) - 1)),
+        ):
+            count = int(firings.histograms[feature].sum())
+            summary = {
+                "count": count,
+                "peak": peaks[feature],
+                "tokens": [firings.spellings[word] for word in firings.main_words[feature].tolist() if word >= 0],
+                "title_length": int(lengths[feature]),
+                "histogram": firings.histograms[feature].tolist(),
+                "promotes": promotes if count else [],
+                "suppresses": suppresses if count else [],
+                "nearest": nearest,
+            }
+            summaries.append(summary)
+    return summaries
+
+
+def _explained(firings: Firings, summaries: list[Json]) -> list[float | None]:
+    tables = np.full((len(summaries), TITLE_FIRES), -1), np.full((len(summaries), TITLE_PROMOTES), -1)
+    for feature, summary in enumerate(summaries):
+        for table, tokens in zip(tables, title_tokens(summary)):
+            table[feature, : len(tokens)] = [firings.word_numbers[folded(token)] for token in tokens]
+    return [None if np.isnan(share) else share for share in firings.explained(*tables).round(3).tolist()]
 
 
 def describe_features(
-    dictionary: Dictionary, activations: Activations, pages: np.ndarray, verbose: bool
-) -> Iterator[dict[str, Any]]:
-    model, corpus = activations.model, activations.corpus
-    firings = Firings(dictionary, activations, pages, verbose)
-    atoms = torch.tensor(dictionary.components_[pages], dtype=torch.float32)
-    # Tokens that the text lacks are left out: a model's barely trained ones would head every list.
-    seen = np.unique(corpus.ids).tolist()
-    spelled = {token: text for token, text in zip(seen, model.tokenizer.spell(seen)) if "\ufffd" not in text}
-    vocabulary, spellings = torch.tensor(list(spelled), dtype=torch.long), list(spelled.values())
-    numbers = pages.tolist()
+    placed: PlacedDictionary, activations: Activations, firings: Firings, pages: np.ndarray, verbose: bool
+) -> Iterator[Json]:
     with progress("Writing the report", verbose) as update:
-        for part in blocks(len(atoms), BLOCK_FEATURES):
-            effects = atoms[part, : model.unembedding.shape[1]] @ model.unembedding.float().cpu()[vocabulary].T
-            effects -= effects.mean(1, keepdim=True)
-            cosines = atoms[part] @ atoms.T
-            cosines.diagonal(part.start).fill_(-np.inf)
-            for feature, promotes, suppresses, nearest in zip(
-                range(part.start, part.stop),
-                _largest(effects, spellings, LOGIT_TOKENS),
-                _largest(effects, spellings, LOGIT_TOKENS, sign=-1),
-                _largest(cosines, numbers, NEIGHBOURS),
-            ):
-                yield firings.describe(corpus, feature) | {
-                    "promotes": promotes,
-                    "suppresses": suppresses,
-                    "nearest": nearest,
-                }
-            update(part.stop / len(atoms))
+        summaries = _summaries(placed, activations, firings, pages)
+        shares = _explained(firings, summaries)
+        for part in blocks(len(pages), BLOCK_FEATURES):
+            for summary, share, examples in zip(summaries[part], shares[part], _examples(firings, part)):
+                page = summary | examples | {"explained": share}
+                if not page["tokens"] or "\ufffd" in "".join(page["tokens"][: page["title_length"]]):
+                    # It fires only on held-out text, or on parts of characters, which the examples show whole.
+                    peaks = [example["tokens"][example["peak"]] for example in page["strongest"]]
+                    page["tokens"] = sorted(dict.fromkeys(peaks), key=peaks.count, reverse=True)
+                    page |= {"title_length": TITLE_FIRES, "explained": None}
+                yield page
+            update(part.stop / len(pages))

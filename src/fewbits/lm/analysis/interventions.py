@@ -10,6 +10,7 @@ from torch import Tensor
 from fewbits.dictionary.base import Dictionary
 from fewbits.lm.models.protocol import Edit, LanguageModel
 from fewbits.lm.models.sites import FINAL, DictionarySite, Site, dictionary_sites
+from fewbits.runtime.errors import InputError
 
 
 @dataclass
@@ -23,6 +24,11 @@ class PlacedDictionary:
 
     def __post_init__(self) -> None:
         self.reads, self.writes = dictionary_sites(self.layer, self.site)
+        model, n_inputs = self.model, self.dictionary.n_features_in_
+        if self.layer >= model.n_layers:
+            raise InputError(f"layer {self.layer} is out of range: {model.name} has layers 0 to {model.n_layers - 1}.")
+        if (width := model.width(self.reads)) != n_inputs:
+            raise InputError(f"the dictionary takes {n_inputs} values, but this site of {model.name} has {width}.")
 
     def atoms(self, features: object) -> Tensor:
         """What an activation of 1 adds, for each of these features, on the model's device."""

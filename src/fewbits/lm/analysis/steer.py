@@ -1,23 +1,20 @@
-"""Generating with a feature raised or removed. Only that feature's part of the activations changes."""
+"""Generating with features raised or removed. Only those features' part of the activations changes."""
 
 from dataclasses import dataclass
-from typing import Any
+from itertools import takewhile
 
 import numpy as np
 import torch
-from scipy.special import log_softmax
+from scipy.special import softmax
+from torch import Tensor
 
-from fewbits.density.values import MISSING
 from fewbits.density.walk import walk
-from fewbits.dictionary.base import Dictionary
-from fewbits.estimator import seed_from
-from fewbits.kernels.heads import draw
-from fewbits.lm.models.protocol import LanguageModel
-from fewbits.lm.models.sites import Site
+from fewbits.lm.analysis.interventions import PlacedDictionary
+from fewbits.lm.models.tokenizers import Prompt
 from fewbits.runtime.errors import InputError
 
 PLAIN, STEERED, SHADOW = range(3)  # the shadow is steered, but reads the plain text, so that the two can be compared
-LIKELIER = 10
+LISTED, LEAST_CHANGE = 10, 1.01
 
 
 @dataclass(frozen=True)
@@ -25,66 +22,86 @@ class Steered:
     """Two continuations from the same random numbers.
 
     `likelier` has the tokens that gain the most probability along the plain one, and the factor that each gains by.
+    `less_likely` has those that lose the most. `note` says if a feature to remove never fired.
     """
 
     prompt: str
     plain: str
     steered: str
     likelier: dict[str, float]
+    less_likely: dict[str, float]
+    note: str
+
+
+def _gainers(before: np.ndarray, after: np.ndarray) -> list[int]:
+    largest = np.argsort(before - after)[:LISTED].tolist()
+    return [token for token in largest if after[token] > LEAST_CHANGE * before[token]]
 
 
 def steer(
-    model: LanguageModel,
-    site: Site,
-    dictionary: Dictionary,
-    prompt: str,
-    feature: int,
-    amount: float,
+    placed: PlacedDictionary,
+    prompt: Prompt,
+    amounts: dict[int, float],
     remove: bool,
     length: int,
     temperature: float,
-    random_state: object,
+    seed: int,
 ) -> Steered:
-    opening = model.tokenizer.prompt(prompt).ids
-    if model.max_context and len(opening) + length > model.max_context:
+    """Adds amounts[feature] of each feature at every token; with `remove`, in place of what the token has of it."""
+    model, tokenizer, features = placed.model, placed.model.tokenizer, list(amounts)
+    if model.max_context and len(prompt.ids) + length > model.max_context:
         raise InputError(f"{model.name} reads at most {model.max_context} tokens. Shorten the prompt or --length.")
-    atom, generator = (
-        torch.tensor(dictionary.scaled_atoms(feature)).float(),
-        np.random.default_rng(seed_from(random_state)),
-    )
-    tokens, unwritten = np.full((length, 3), MISSING, np.int32), model.tokenizer.forbidden_tokens
-    mass: Any = 0
+    atoms = placed.atoms(features)
+    push = atoms.new_tensor(list(amounts.values())) @ atoms
+    ends = tokenizer.end_tokens if prompt.is_chat else []  # prose has no end
+    forbidden = sorted(set(tokenizer.forbidden_tokens).difference(ends))
+    generator = np.random.default_rng(seed)
+    tokens: list[np.ndarray] = []
+    probabilities: list[np.ndarray] = []  # summed along the plain continuation
+    ended = np.zeros(3, bool)
     cache: list = []
+    removed = np.zeros(len(features), bool)
 
-    def step(t: int, previous: np.ndarray) -> np.ndarray:
-        def edit(values: torch.Tensor) -> torch.Tensor:
-            values = values.clone()
-            own = values[STEERED:, 0 if t else 1 :]  # the start token is not text, and had no part in training
-            if remove and own.numel():
-                present = dictionary.transform(own.flatten(0, 1))[:, [feature]].toarray()
-                own -= (torch.tensor(present).view(*own.shape[:2], 1) * atom).to(own)
-            own += amount * atom.to(own)
-            return values
+    def step(place: int, previous: np.ndarray | None) -> np.ndarray:
+        def change(inputs: Tensor, outputs: Tensor) -> Tensor:
+            where = slice(STEERED, None), slice(0 if place else 1, None)  # position 0 had no part in training
+            outputs = outputs.clone()
+            if remove and inputs[where].numel():
+                present = placed.dictionary.transform(inputs[where].flatten(0, 1))[:, features].toarray()
+                removed[:] |= present.any(axis=0)
+                outputs[where] -= (atoms.new_tensor(present) @ atoms).view_as(outputs[where])
+            outputs[where] += push
+            return outputs
 
-        ids = torch.tensor(previous[:, None] if t else [opening] * 3).long()
-        logits = model.run(ids, edits={site: edit}, cache=cache).logits[:, -1].cpu().numpy().astype(np.float64)
+        ids = torch.tensor([prompt.ids] * 3 if previous is None else previous[:, None])
+        logits = model.run(ids, edits=placed.edits(change), cache=cache).logits[:, -1].double().cpu().numpy()
         if not np.isfinite(logits).all():
             raise InputError("the model overflowed. Lower the strength.")
-        return logits if amount or remove else logits[[PLAIN] * 3]  # rows of a batch may be rounded differently
+        return logits if push.any() or remove else logits[[PLAIN] * 3]  # rows of a batch may be rounded differently
 
-    def choose(place: int, logits: np.ndarray) -> np.ndarray:
-        nonlocal mass
-        logits[:, unwritten] = -np.inf
-        mass += np.exp(log_softmax(logits, axis=1))
-        draw(logits, tokens[place], np.full(3, generator.random()), float(temperature), np.zeros(3))
-        tokens[place, SHADOW] = tokens[place, PLAIN]
-        return tokens[place]
+    def choose(place: int, logits: np.ndarray) -> np.ndarray | None:
+        logits[:, forbidden] = -np.inf
+        if not ended[PLAIN]:
+            probabilities[:] = [sum(probabilities, softmax(logits, axis=1))]
+        # Shared Gumbel noise, so that the two texts part only where the steering changes the choice.
+        chosen = (logits + temperature * generator.gumbel(size=logits.shape[1])).argmax(axis=1)
+        chosen[SHADOW] = chosen[PLAIN]
+        tokens.append(chosen)
+        ended[:] |= np.isin(chosen, ends)
+        return None if ended.all() else chosen
+
+    def continuation(row: int) -> str:
+        written = takewhile(lambda token: token not in ends, (int(chosen[row]) for chosen in tokens))
+        return tokenizer.decode([*prompt.ids, *written])[len(tokenizer.decode(prompt.ids)) :]
+
+    def factors(changed: list[int]) -> dict[str, float]:
+        return dict(zip(tokenizer.spell(changed), (after[changed] / before[changed].clip(min=1e-300)).tolist()))
 
     walk(step, choose, range(length))
-    before, _, after = mass
-    gained = [token for token in np.argsort(before - after)[:LIKELIER].tolist() if after[token] > 1.01 * before[token]]
-    lead = len(model.tokenizer.decode(opening[1:]))
-    plain, steered = (model.tokenizer.decode(opening[1:] + tokens[:, row].tolist())[lead:] for row in (PLAIN, STEERED))
-    return Steered(
-        prompt, plain, steered, dict(zip(model.tokenizer.spell(gained), (after[gained] / before[gained]).tolist()))
-    )
+    note = ""
+    if remove and not removed.all():
+        silent = ", ".join(str(feature) for feature, fired in zip(features, removed) if not fired)
+        note = f"Feature {silent} is silent on this text, so there is nothing to remove. Try one of its examples."
+    before, _, after = probabilities[0]
+    changes = factors(_gainers(before, after)), factors(_gainers(after, before))
+    return Steered(prompt.text, continuation(PLAIN), continuation(STEERED), *changes, note)

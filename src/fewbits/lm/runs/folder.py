@@ -11,10 +11,11 @@ from pathlib import Path
 from fewbits.io.model_files import check_version
 from fewbits.io.output_folders import check_folder, move_files, obstacle, visible_files
 from fewbits.io.outputs import LOCK, PARTIAL, Inputs, Json, Location, locked, read_json, refuse_inputs, write_json
+from fewbits.reports.labels import LABELS
 from fewbits.runtime.errors import InputError
 from fewbits.training import ranks
 
-MANIFEST, MODEL, METRICS, LABELS = "run.json", "model.safetensors", "metrics.json", "labels.csv"
+MANIFEST, MODEL, METRICS = "run.json", "model.safetensors", "metrics.json"
 # The files of every run. A clash with one of these, or with a page of features, is refused before the work.
 RESULTS = ("index.html", METRICS, MODEL, MANIFEST)
 # In the work folder: the run being made, and the files that are ours while there is no manifest to say so.

@@ -1,32 +1,57 @@
-"""A finished run, from Python."""
+"""A finished run, and the questions that it answers. PyTorch loads for the first that needs the language model."""
 
+from collections.abc import Iterable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
+from functools import cached_property
+from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fewbits.estimator import load_model
-from fewbits.io.documents import document
-from fewbits.io.outputs import Location, read_json
-from fewbits.lm.models.load import language_model
-from fewbits.lm.models.sites import Site
+from fewbits.dictionary.base import Dictionary
+from fewbits.estimator import load_model, seed_from
+from fewbits.io.documents import PromptLike, Source, document
+from fewbits.io.model_files import digest
+from fewbits.io.outputs import Json, Location, read_json
+from fewbits.lm.models.load import StudiedModel
+from fewbits.lm.models.sites import describe_place, dictionary_sites
 from fewbits.lm.runs.folder import METRICS, MODEL, read_manifest
-from fewbits.reports.features import read_feature
+from fewbits.reports.catalogue import Catalogue, title
+from fewbits.reports.labels import Labels
 from fewbits.runtime.errors import InputError, check_amount, check_count
 
 if TYPE_CHECKING:
+    import pandas as pd
+
+    from fewbits.lm.analysis.active import ActiveToken
+    from fewbits.lm.analysis.explain import Explanation
+    from fewbits.lm.analysis.interventions import PlacedDictionary
+    from fewbits.lm.analysis.search import FeatureSearch
     from fewbits.lm.analysis.steer import Steered
     from fewbits.lm.models.protocol import LanguageModel
+
+MEASURED, MOST_MEASURED = 96, 100_000
 
 
 @dataclass(frozen=True, repr=False)
 class Example:
-    """A passage, with a feature's activation on each token. `peak` is the token that it was chosen for."""
+    """A passage, with a feature's activation on each token. `peak` is the token that it was chosen for.
+
+    `source` is its file, and its line or row. Runs from before 0.3.0 did not keep that.
+    """
 
     tokens: list[str]
     activations: list[float]
     peak: int
+    source: Source | None = None
+
+    @classmethod
+    def of(cls, stored: Json) -> "Example":
+        source = stored.get("source")
+        place = source and Source(source["file"], source["number"], source["unit"])
+        return cls(stored["tokens"], stored["activations"], stored["peak"], place)
 
     @property
     def text(self) -> str:
@@ -42,118 +67,204 @@ class Example:
 
     def __repr__(self) -> str:
         marked = "".join(f"[[{token}]]" if i == self.peak else token for i, token in enumerate(self.tokens))
-        return f"<{self.activation:g} {marked!r}>"
+        return f"<{self.activation:g} {marked!r}{f' at {self.source}' if self.source else ''}>"
 
 
-@dataclass(frozen=True)
-class ActiveToken:
-    """A token, and the activation of each feature that fires on it, strongest first."""
+def labels_of(folder: Path, dictionary: Dictionary) -> Labels:
+    # The letter keeps a spreadsheet from taking the digest for a number.
+    return Labels(folder, "d" + digest(None, {"atoms": dictionary.components_})[:12], len(dictionary.components_))
 
-    token: str
-    features: dict[int, float]
+
+def _listed(value: object) -> list:
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
 
 
 class Run:
     """The folder that `features` wrote: its `dictionary`, `metrics` and `settings`, and the `report`'s path."""
 
-    def __init__(self, folder: Location, model: "LanguageModel | None" = None) -> None:
+    def __init__(self, folder: Location, studied: StudiedModel | None = None) -> None:
         self.folder = Path(folder).resolve()
         self.report = self.folder / "index.html"
-        self.settings = read_manifest(Path(folder))["settings"]
+        self.settings: Json = read_manifest(Path(folder))["settings"]
         self.metrics = read_json(self.folder / METRICS)
-        self.dictionary = load_model(self.folder / MODEL)
-        self._model = model
+        dictionary = load_model(self.folder / MODEL)
+        if not isinstance(dictionary, Dictionary):
+            raise InputError(f"{self.folder / MODEL} holds a {type(dictionary).__name__}, and not this run's features.")
+        self.dictionary = dictionary
+        reads, _ = dictionary_sites(self.settings["layer"], self.settings["site"])
+        self.studied = studied or StudiedModel(self.settings, reads, dictionary.trained_on_.get("model_sketch"))
+        self._placed: PlacedDictionary | None = None
+        self._search: FeatureSearch | None = None
 
     def __repr__(self) -> str:
-        s = self.settings
-        return f"<{s['n_components']:,} features of {s['model']}, layer {s['layer']}: {self.report}>"
+        n_features, model, layer = (self.settings[name] for name in ("n_components", "model", "layer"))
+        return f"<{n_features:,} features of {model}, layer {layer}: {self.report}>"
+
+    def _repr_html_(self) -> str:
+        from fewbits.reports.features import run_summary
+
+        place = describe_place([self.settings["layer"]], self.settings["site"])
+        return run_summary(self.settings, self.metrics, place, self.report)
+
+    @cached_property
+    def catalogue(self) -> Catalogue:
+        return Catalogue(self.folder, labels_of(self.folder, self.dictionary))
+
+    @property
+    def labels(self) -> dict[int, str]:
+        """The names that you have given to features, from the run's labels.csv."""
+        return dict(self.catalogue.labels)
+
+    @property
+    def titles(self) -> Mapping[int, str]:
+        """Each feature's label or, if it has none, the tokens that it fires on → those that it promotes."""
+        return self.catalogue.titles
+
+    def _check_feature(self, feature: int) -> None:
+        check_count("feature", feature, least=0)
+        if feature >= (total := len(self.dictionary.components_)):
+            raise InputError(f"there is no feature {feature}: they are numbered 0 to {total - 1}.")
+
+    def label(self, feature: int, text: str) -> None:
+        """Name a feature, in labels.csv and on the pages. An empty text removes its label."""
+        self._check_feature(feature)
+        self.catalogue.labels.update({int(feature): text})
+
+    def label_from(self, path: Location, encoding: str = "utf-8") -> int:
+        """Take the labels of a table with the columns feature and label. Returns how many there were."""
+        texts = self.catalogue.labels.read_from(Path(path), encoding)
+        self.catalogue.labels.update(texts)
+        return len(texts)
 
     def examples(self, feature: int, n: int | None = None) -> list[Example]:
         """The passages where the feature fires most strongly, strongest first. Up to 16 are kept."""
         check_count("n", n, least=0, optional=True)
-        return [Example(**example) for example in self.page(feature)["strongest"][:n]]
+        return [Example.of(example) for example in self.page(feature)["strongest"][:n]]
 
-    def page(self, feature: int) -> dict[str, Any]:
-        """All that the report shows of a feature, such as its `count`, `peak`, `tokens` and what it `promotes`."""
-        check_count("feature", feature, least=0)
-        if feature >= (total := len(self.dictionary.components_)):
-            raise InputError(f"there is no feature {feature}: they are numbered 0 to {total - 1}.")
-        return read_feature(self.folder, feature)
+    def page(self, feature: int) -> Json:
+        """All that the report shows of a feature, such as its `title`, `count`, `tokens` and what it `promotes`."""
+        self._check_feature(feature)
+        page = deepcopy(self.catalogue.page(feature))
+        return page | {"title": title(page), "label": self.catalogue.labels.get(feature)}
 
-    def attach(self, model: Any, tokenizer: Any = None, device: str = "cpu") -> None:
-        """Use this language model for `active` and `steer`: one that has moved, has no name, or was tuned since."""
-        self._model = language_model(model, tokenizer, device)
+    def attach(self, model: object, tokenizer: object = None, device: str = "cpu") -> None:
+        """Put questions to this language model: one that has moved, has no name, or was tuned since."""
+        self.studied.attach(model, tokenizer, device)
 
     @property
     def model(self) -> "LanguageModel":
-        if self._model is None:
-            if not self.settings["model"]:
-                raise InputError("this run's model has no name to load it by. Call run.attach(model, tokenizer).")
-            model = language_model(self.settings["model"])
-            studied = self.dictionary.trained_on_["model_sketch"]
-            if np.linalg.norm(np.subtract(model.sketch(self._site()), studied)) > 0.05 * np.linalg.norm(studied):
-                raise InputError(f"{model.name} is not the model that this run studied. Call run.attach(model).")
-            self._model = model
-        return self._model
+        return self.studied.get()
 
-    def _site(self) -> Site:
-        return Site(self.settings["layer"], self.settings["site"])
+    @property
+    def placed(self) -> "PlacedDictionary":
+        from fewbits.lm.analysis.interventions import PlacedDictionary
 
-    def active(self, text: str) -> list[ActiveToken]:
-        """The features that fire on each token of a new text."""
+        if self._placed is None or self._placed.model is not self.model:
+            self._placed = PlacedDictionary(self.model, self.dictionary, self.settings["layer"], self.settings["site"])
+        return self._placed
+
+    def active(self, text: PromptLike) -> list["ActiveToken"]:
+        """The features that fire on each token of a new text or chat."""
         from fewbits.lm.activations.corpus import Corpus
-        from fewbits.lm.activations.store import run_windows
+        from fewbits.lm.analysis.active import active_tokens
 
         corpus = Corpus.of_documents(self.model.tokenizer, [document(text)], self.settings["context"])
-        if not len(corpus.ids):
-            return []
-        pieces, bounds = corpus.whole_characters(0, len(corpus.ids))
-        found: list[dict[int, float]] = [{} for _ in pieces]
-        for tokens, values in run_windows(self.model, [self._site()], corpus):
-            codes = self.dictionary.transform(values[self._site()]).tocoo()
-            owners = bounds.searchsorted(tokens[codes.row], "right") - 1
-            for piece, feature, value in zip(owners.tolist(), codes.col.tolist(), codes.data.tolist()):
-                found[piece][feature] = max(value, found[piece].get(feature, 0))
-        return [
-            ActiveToken(piece, dict(sorted(features.items(), key=lambda item: -item[1])))
-            for piece, features in zip(pieces, found)
-        ]
+        return active_tokens(self.placed, corpus)
+
+    def search(self, query: str | Sequence[str], n: int = 20) -> "pd.DataFrame":
+        """The features that some words or example sentences are about: feature, label, score and reason.
+
+        Parameters
+        ----------
+        n
+            The most features to list.
+        """
+        check_count("n", n)
+        queries = _listed(query)
+        if not queries or not all(isinstance(text, str) and text.strip() for text in queries):
+            raise InputError("the query must be some words, or a list of sentences, and not empty.")
+        from fewbits.lm.analysis.search import FeatureSearch
+
+        if self._search is None or self._search.placed is not self.placed:
+            self._search = FeatureSearch(self.placed, self.catalogue, self.settings["context"], self.settings["tokens"])
+        return self._search.search(queries, n)
+
+    def explain(
+        self, prompt: PromptLike, target: str | None = None, versus: str | None = None, *, n: int = MEASURED
+    ) -> "Explanation":
+        """Which features make the model go on with `target`, measured by taking each away.
+
+        Parameters
+        ----------
+        target
+            What follows the prompt, with any space before it. By default the likeliest token.
+        versus
+            A rival: explain why the target and not this.
+        n
+            How many features to measure.
+        """
+        return explain_runs([self], prompt, target, versus, n)
 
     def steer(
         self,
-        prompt: str,
-        feature: int,
-        strength: float | None = None,
+        prompt: PromptLike,
+        feature: int | Sequence[int],
+        strength: float | Sequence[float] | None = None,
         *,
         remove: bool = False,
         length: int = 40,
         temperature: float = 1.0,
         random_state: int | None = 0,
     ) -> "Steered":
-        """Continue a prompt twice: as it is, and with a feature changed at every token.
+        """Continue a prompt or chat twice: as it is, and with one or more features changed at every token.
 
         Parameters
         ----------
         strength
-            How much to add, in multiples of the feature's largest activation. By default 1, or 0 with remove.
+            How much to add, in multiples of the feature's largest activation: one for all, or one for each. By default
+            1, or 0 with remove.
         remove
             Take away whatever the feature has at each token, before adding any.
         length
-            Tokens to generate.
+            The most tokens to generate.
         temperature
             Below 1 sharpens each choice, and 0 takes the likeliest token.
         random_state
             The seed.
         """
-        from fewbits.lm.analysis.steer import steer
-
-        peak, strength = self.page(feature)["peak"], float(not remove) if strength is None else strength
-        check_amount("the size of strength", abs(strength), zero=True)
+        amounts = self._amounts(_listed(feature), _listed(float(not remove) if strength is None else strength))
         check_count("length", length)
         check_amount("temperature", temperature, zero=True)
-        if not isinstance(prompt, str):
-            raise InputError(f"prompt must be a string, not {type(prompt).__name__}.")
-        if strength and not peak:
-            raise InputError(f"feature {feature} never fires, so it has no size to steer by. Choose another.")
-        where = self.model, self._site(), self.dictionary
-        return steer(*where, prompt, feature, strength * peak, remove, length, temperature, random_state)
+        from fewbits.lm.analysis.steer import steer
+
+        opening = self.model.tokenizer.prompt(prompt, continued=True)
+        return steer(self.placed, opening, amounts, remove, length, temperature, seed_from(random_state))
+
+    def _amounts(self, features: list[int], strengths: list[float]) -> dict[int, float]:
+        for feature in features:
+            self._check_feature(feature)
+        if not features or len(set(features)) < len(features):
+            raise InputError(f"give each feature to steer with once, not {features}.")
+        if len(strengths) not in (1, len(features)):
+            raise InputError(
+                f"there are {len(strengths)} strengths for {len(features)} features. Give one, or one each."
+            )
+        amounts = {}
+        for feature, strength in zip(features, strengths * len(features)):
+            if not isinstance(strength, Real) or not np.isfinite(strength):
+                raise InputError(f"strength must be a finite number, not {strength!r}.")
+            peak = self.catalogue.page(feature)["peak"]
+            if strength and not peak:
+                raise InputError(f"feature {feature} never fires, so it has no size to steer by. Choose another.")
+            amounts[int(feature)] = strength * peak
+        return amounts
+
+
+def explain_runs(
+    runs: Sequence[Run], prompt: PromptLike, target: str | None, versus: str | None, n: int
+) -> "Explanation":
+    check_count("n", n, most=MOST_MEASURED)
+    from fewbits.lm.analysis.explain import explain
+
+    opening = runs[0].model.tokenizer.prompt(prompt, continued=True)
+    return explain([(run.placed, run.catalogue) for run in runs], opening, target, versus, n)

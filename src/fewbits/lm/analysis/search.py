@@ -1,0 +1,164 @@
+"""Finding the features that a few words, or some example sentences, are about.
+
+A feature is scored by four kinds of evidence: how strongly it fires when the model reads the query; how near its main
+tokens, and its promoted ones, lie to the query's words in the model's own vocabulary space; and its label.
+"""
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import sparse
+
+from fewbits.io.documents import document
+from fewbits.lm.activations.corpus import Corpus
+from fewbits.lm.analysis.active import corpus_codes
+from fewbits.lm.analysis.interventions import PlacedDictionary
+from fewbits.reports.catalogue import Catalogue, folded, search_entry, title_tokens
+from fewbits.runtime.errors import InputError
+
+LONGEST_QUERY = 20_000  # characters
+MOST_WORDS = 64
+FIRING, NEARNESS, PROMOTION, SPELLING, LABEL = 1.0, 1.0, 0.4, 0.5, 3.0  # the weights of the evidence
+MAIN_WORDS = 8
+WHITENING_ROWS = 16384
+WORD = re.compile(r"\w+(?:['’]\w+)*|[^\w\s]+")
+
+
+def _unit(rows: np.ndarray) -> np.ndarray:
+    return rows / np.linalg.norm(rows, axis=-1, keepdims=True).clip(min=1e-30)
+
+
+class FeatureSearch:
+    def __init__(self, placed: PlacedDictionary, catalogue: Catalogue, context: int, n_tokens: int) -> None:
+        self.placed, self.catalogue, self.context = placed, catalogue, context
+        features, peaks, counts, self.entries, self.titles = [], [], [], [], []
+        for feature, page in catalogue.pages():
+            features.append(feature)
+            peaks.append(page["peak"] or np.inf)
+            counts.append(page["count"])
+            self.entries.append(search_entry(page)._replace(snippets=[]))
+            self.titles.append(title_tokens(page)[0])
+        self.features, self.peaks = np.array(features), np.array(peaks)
+        # A feature that fires everywhere says little about any query.
+        self.rarity = np.log(n_tokens / np.clip(counts, n_tokens / 300, n_tokens)) / np.log(300)
+
+    @cached_property
+    def _whitening(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """Raw unembeddings share a few large directions, such as frequency, that would swamp their meaning."""
+        rows = self.placed.model.unembedding
+        sample = rows[:: max(1, len(rows) // WHITENING_ROWS)].float().cpu()
+        variances, axes = torch.linalg.eigh(torch.cov(sample.T))
+        return sample.mean(0), axes * (variances.clamp(min=0) + variances.median() + 1e-30).rsqrt()
+
+    def _vectors(self, words: Sequence[str]) -> np.ndarray:
+        """A unit vector for each word, from its tokens."""
+        model, (mean, whitening) = self.placed.model, self._whitening
+        ids = [tokens.ids for tokens in model.tokenizer.encode([" " + word.strip() for word in words])]
+        used, columns = np.unique(np.concatenate([np.empty(0, int), *ids]), return_inverse=True)
+        pooling = sparse.csr_array(
+            (np.ones(len(columns), np.float32), columns, np.cumsum([0, *map(len, ids)])), (len(words), len(used))
+        )
+        vectors = (model.unembedding[used.tolist()].float().cpu() - mean) @ whitening
+        return _unit(pooling @ _unit(vectors.numpy()))
+
+    def _means(self, lists: list[list[str]]) -> np.ndarray:
+        """Each list's vector, in which earlier words weigh more. It is short if they have little in common."""
+        numbers: dict[str, int] = {}
+        columns = [numbers.setdefault(folded(word), len(numbers)) for words in lists for word in words]
+        weights = [0.8**rank for words in lists for rank in range(len(words))]
+        starts = np.cumsum([0, *map(len, lists)])
+        pooling = sparse.csr_array((weights, columns, starts), (len(lists), len(numbers)), np.float32)
+        return _unit(pooling @ self._vectors(list(numbers)))
+
+    @cached_property
+    def _fires_on(self) -> np.ndarray:
+        return self._means([entry.fires[:MAIN_WORDS] for entry in self.entries])
+
+    @cached_property
+    def _promotes(self) -> np.ndarray:
+        return self._means([entry.promotes for entry in self.entries])
+
+    def _firing(self, texts: list[str], weights: list[float]) -> tuple[np.ndarray, list[str]]:
+        """How strongly each feature fires on the texts, as a share of its peak, and on which token it does so most."""
+        documents = [document(text) for text in texts]
+        corpus = Corpus.of_documents(self.placed.model.tokenizer, documents, self.context)
+        codes = corpus_codes(self.placed, corpus)[:, self.features].tocoo()
+        shares = (codes.data / self.peaks[codes.col]).clip(0, 1)
+        by_text = np.zeros((len(texts), len(self.features)))
+        np.maximum.at(by_text, (corpus.document_of(codes.row), codes.col), shares)
+        strongest = dict(zip(*(array[np.argsort(shares)].tolist() for array in (codes.col, codes.row))))
+        places = [""] * len(self.features)
+        for feature, token in strongest.items():
+            places[feature] = "".join(corpus.whole_characters(token, token + 1)[0]).strip()
+        return np.average(by_text, 0, weights), places
+
+    def _word_weights(self, words: list[str]) -> np.ndarray:
+        """Words that are among the main tokens of many features, such as "and", say little of the topic."""
+        uses = np.array([sum(word in map(folded, title) for title in self.titles) for word in words])
+        return 1 / (1 + (uses * 400 / len(self.titles)) ** 2)
+
+    def search(self, queries: list[str], n: int) -> pd.DataFrame:
+        if sum(map(len, queries)) > LONGEST_QUERY:
+            raise InputError(f"a query may have {LONGEST_QUERY:,} characters. To contrast whole texts, use compare.")
+        as_typed = {folded(word): word for query in queries for word in WORD.findall(query)}
+        words = list(as_typed)[:MOST_WORDS]
+        weights = self._word_weights(words)
+        weights /= weights.sum()
+        texts = [" " + query.strip() for query in queries] + [" " + as_typed[word] for word in words]
+        firing, places = self._firing(texts, [1 / len(queries)] * len(queries) + weights.tolist())
+        meaning = _unit(weights @ self._vectors(words))
+
+        def spelled(lists: list[list[str]]) -> np.ndarray:
+            weight_of = dict(zip(words, weights))
+            matches = ([weight_of.get(folded(word), 0) * 0.8**rank for rank, word in enumerate(w)] for w in lists)
+            return np.array([sum(match) for match in matches])
+
+        labels = dict(self.catalogue.labels)
+        in_label = np.array([_label_match(labels.get(f, ""), words, weights) for f in self.features.tolist()])
+        evidence = np.stack(
+            [
+                FIRING * firing * self.rarity,
+                (NEARNESS * (self._fires_on @ meaning) + SPELLING * spelled([e.fires for e in self.entries]))
+                * self.rarity,
+                PROMOTION * (self._promotes @ meaning + spelled([e.promotes for e in self.entries])),
+                LABEL * in_label,
+            ]
+        ).clip(min=0)
+        scores = evidence.sum(0)
+        best = [place for place in np.argsort(-scores, kind="stable")[:n].tolist() if scores[place] > 0]
+
+        def reason(place: int) -> str:
+            entry = self.entries[place]
+            texts = (
+                f"fires on {places[place]!r} in the query",
+                f"fires on {_first(entry.fires, words)}",
+                f"promotes {_first(entry.promotes, words)}",
+                "its label",
+            )
+            order = np.argsort(-evidence[:, place], kind="stable")
+            return "; ".join(texts[kind] for kind in order if evidence[kind, place] > 0.15 * scores[place])
+
+        features = self.features[best].tolist()
+        titles = [self.catalogue.titles[feature] for feature in features]
+        return pd.DataFrame({"feature": features, "label": titles, "score": scores[best], "reason": map(reason, best)})
+
+
+def _label_match(label: str, words: list[str], weights: np.ndarray) -> float:
+    """The share of the query that the label holds, give or take a short ending."""
+    of_label = [folded(word) for word in WORD.findall(label)]
+
+    def is_like(first: str, second: str) -> bool:
+        shorter, longer = sorted((first, second), key=len)
+        return first == second or (len(shorter) > 3 and longer.startswith(shorter) and len(longer) - len(shorter) < 4)
+
+    return sum(weight for word, weight in zip(words, weights) if any(is_like(word, other) for other in of_label))
+
+
+def _first(candidates: list[str], words: list[str]) -> str:
+    """A few, beginning with those of the query."""
+    ordered = sorted(candidates, key=lambda candidate: folded(candidate) not in words)
+    return ", ".join(repr(candidate.strip()) for candidate in ordered[:3])

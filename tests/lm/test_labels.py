@@ -1,0 +1,92 @@
+"""Labels and search."""
+
+import csv
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from support import TEXTS
+
+import fewbits as fb
+
+OPTIONS = {"n_components": 200, "k": 6, "context": 32, "verbose": False, "overwrite": True}
+
+
+@pytest.fixture
+def mine(run, tmp_path):
+    return fb.load(shutil.copytree(run.folder, tmp_path / "run"))
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=25)
+@given(
+    st.lists(st.sampled_from(["=1+1", "'", '"', ",", ";", "NA", "3", "-", "한글", "</script>", " x", "\t"]), min_size=1)
+)
+def test_any_text_comes_back_and_no_spreadsheet_runs_it(mine, pieces):
+    text = " ".join("".join(pieces).split())
+    mine.label(5, "kept")
+    mine.label(7, text)
+    labels = fb.load(mine.folder).labels
+    assert labels.pop(7, "").lstrip("'") == text.lstrip("'") and labels == {5: "kept"}
+    with (mine.folder / "labels.csv").open(encoding="utf-8", newline="") as file:
+        assert not any(row["label"].startswith("=") for row in csv.DictReader(file))
+
+
+def test_labels_show_everywhere(mine, command):
+    feature = int(mine.explain("The value of the").table["feature"][0])
+    assert command("label", mine.folder, feature, "purple elephants")[0] == 0
+    assert mine.labels == {feature: "purple elephants"} and mine.page(feature)["label"] == "purple elephants"
+    assert mine.explain("The value of the").table["label"][0] == "purple elephants"
+    assert mine.search("elephant").iloc[0][["feature", "label"]].tolist() == [feature, "purple elephants"]
+    assert "purple elephants" in command("steer", mine.folder, "--feature", feature, "--prompt", "a", "--length", 2)[1]
+    assert "purple elephants" in command("label", mine.folder)[1]
+    mine.label(feature, "")
+    assert not mine.labels and "→" in mine.titles[feature]
+
+
+def test_labels_in_bulk_and_the_users_own_columns(mine, command, tmp_path):
+    (mine.folder / "labels.csv").write_text("feature,label,who\n1,old,me\n2,other,you\n")
+    (tmp_path / "more.csv").write_bytes(
+        "My labels\r\n\r\nFeature;Label\r\n1;café, tea\r\n#3;three\r\n4;\r\n".encode("utf-16")
+    )
+    assert command("label", mine.folder, "--from", tmp_path / "more.csv")[0] == 0
+    assert mine.labels == {1: "café, tea", 2: "other", 3: "three"}
+    before = (mine.folder / "labels.csv").read_text("utf-8")
+    assert '1,"café, tea",me' in before
+    for content, message in [
+        ("feature,label\n5,a\n200,b\n", "line 3: there is no feature"),
+        ("feature,label\n5,a\n5,b\n", "another label"),
+        ("id,name\n5,a\n", "column named feature"),
+        ("feature,label,dictionary\n5,a,d0123\n", "another dictionary"),
+    ]:
+        (tmp_path / "bad.csv").write_text(content)
+        assert message in command("label", mine.folder, "--from", tmp_path / "bad.csv")[2]
+    assert (mine.folder / "labels.csv").read_text("utf-8") == before
+
+
+def test_overwriting_keeps_labels_and_does_not_move_them(mine, tiny_model):
+    (mine.folder / "labels.csv").write_text("feature,label\n3,typed by hand\n")
+    other = fb.features(tiny_model, TEXTS, mine.folder, **OPTIONS | {"max_epochs": 1})
+    assert other.labels == {} and "typed" not in (mine.folder / "labels.js").read_text()
+    other.label(3, "of the second")
+    again = fb.features(tiny_model, TEXTS, mine.folder, **OPTIONS)
+    assert again.labels == {3: "typed by hand"} and "typed" in (mine.folder / "labels.js").read_text()
+    assert "of the second" in (mine.folder / "labels.csv").read_text()
+
+
+def test_a_run_of_an_earlier_release_takes_labels(tmp_path):
+    old = fb.load(shutil.copytree(Path(__file__).parents[1] / "formats/0.1.0/run", tmp_path / "run"))
+    old.label(1, "first")
+    assert dict(old.titles)[1] == "first" and old.page(0)["title"] and old.examples(0)[0].source is None
+
+
+def test_search_finds_what_fires_on_a_word_or_a_sentence(run, command):
+    strongest = {f for token in run.active(" object") for f in list(token.features)[:3]}
+    results = run.search("object", n=5)
+    assert list(results) == ["feature", "label", "score", "reason"] and results["score"].is_monotonic_decreasing
+    assert results["feature"][0] in strongest and "object" in results["reason"][0]
+    assert results["feature"][0] in run.search(["an object", "this object"], n=10)["feature"].tolist()
+    assert str(results["feature"][0]) in command("search", run.folder, "object")[1]
+    with pytest.raises(fb.InputError, match="not empty"):
+        run.search(" ")
