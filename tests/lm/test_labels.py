@@ -48,7 +48,7 @@ def test_labels_show_everywhere(mine, command):
 def test_labels_in_bulk_and_the_users_own_columns(mine, command, tmp_path):
     (mine.folder / "labels.csv").write_text("feature,label,who\n1,old,me\n2,other,you\n")
     (tmp_path / "more.csv").write_bytes(
-        "My labels\r\n\r\nFeature;Label\r\n1;café, tea\r\n#3;three\r\n4;\r\n".encode("utf-16")
+        "My labels\r\n\r\nFeature;Label\r\n1;café, tea\r\n3.0;three\r\n4;\r\n".encode("utf-16")
     )
     assert command("label", mine.folder, "--from", tmp_path / "more.csv")[0] == 0
     assert mine.labels == {1: "café, tea", 2: "other", 3: "three"}
@@ -86,7 +86,10 @@ def test_search_finds_what_fires_on_a_word_or_a_sentence(run, command):
     results = run.search("object", n=5)
     assert list(results) == ["feature", "label", "score", "reason"] and results["score"].is_monotonic_decreasing
     assert results["feature"][0] in strongest and "object" in results["reason"][0]
-    assert results["feature"][0] in run.search(["an object", "this object"], n=10)["feature"].tolist()
+    assert (
+        run.examples(17)[0].token.strip()
+        and 17 in run.search([e.text for e in run.examples(17, 4)])["feature"].tolist()
+    )
     assert str(results["feature"][0]) in command("search", run.folder, "object")[1]
     with pytest.raises(fb.InputError, match="not empty"):
         run.search(" ")

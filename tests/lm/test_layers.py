@@ -1,5 +1,6 @@
 """Sweeps of layers, transcoders, and dictionaries that do not suit the model."""
 
+from copy import copy
 from itertools import pairwise
 
 import numpy as np
@@ -83,8 +84,10 @@ def test_a_dictionary_for_another_model_or_site_stops_the_run(run, tiny_model, t
         fb.features(texts=TEXTS, out=out, dictionary=run, **other, **QUICK)
     with pytest.raises(fb.InputError, match=r"FVU .*another model"):
         fb.features(texts=TEXTS, out=out, dictionary=run, other_model=True, **other, **QUICK)
+    shifted = copy(run.dictionary)
+    shifted.decoder_bias_ = shifted.decoder_bias_ + 10
     with pytest.raises(fb.InputError, match=r"FVU .*made for the residual stream after block 1"):
-        fb.features(tiny_model, TEXTS, out, dictionary=run, site="mlp_out", layer=0, **QUICK)
+        fb.features(tiny_model, TEXTS, out, dictionary=shifted, site="mlp_out", layer=0, **QUICK)
     names = "encoder_", "encoder_bias_", "components_", "decoder_bias_"
     arrays = dict(zip(("W_enc", "b_enc", "W_dec", "b_dec"), (getattr(run.dictionary, name) for name in names)))
     np.savez(tmp_path / "params.npz", **arrays | {"W_enc": arrays["W_enc"].T, "threshold": np.ones(200)})

@@ -20,10 +20,11 @@ MAIN_WORDS = 16
 PHRASE = range(-5, 3)  # two passages repeat each other if these tokens round their peaks are the same
 
 
-def _phrase_hashes(ids: np.ndarray) -> np.ndarray:
-    hashes = np.zeros(len(ids), np.uint64)
+def _phrase_hashes(ids: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    hashes, windows = np.zeros(len(ids), np.uint64), np.repeat(np.arange(len(starts) - 1), np.diff(starts))
     for shift in PHRASE:
-        hashes = (hashes + np.roll(ids, -shift).astype(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
+        neighbours = (np.roll(ids, -shift) + 1) * (np.roll(windows, -shift) == windows)
+        hashes = (hashes + neighbours.astype(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
     return hashes
 
 
@@ -42,7 +43,7 @@ class Firings:
         self.strongest = np.full((n_features, STRONGEST), -1)
         self.banded = np.full((n_features, BANDS, PER_BAND + SPARE), -1)
         self.main_words = np.full((n_features, MAIN_WORDS), -1)
-        self._phrases = _phrase_hashes(self.corpus.ids)
+        self._phrases = _phrase_hashes(self.corpus.ids, self.corpus.starts)
         self.vocabulary, kinds, counts = np.unique(self.corpus.ids, return_inverse=True, return_counts=True)
         self.token_texts = activations.model.tokenizer.spell(self.vocabulary.tolist())
         self.word_numbers: dict[str, int] = {}
