@@ -1,5 +1,6 @@
 """Image files, with their depth, alpha and colour profile."""
 
+import io
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -112,7 +113,9 @@ def write_picture(path: Path, picture: Picture) -> None:
     pixels = pixels[:, :, 0] if pixels.shape[2:] == (1,) else pixels
     with replacing(path) as temporary:
         if pixels.dtype == np.uint8 or (pixels.ndim == 2 and pixels.dtype in (np.uint16, np.int32, np.float32)):
-            Image.fromarray(pixels).save(temporary, kind, icc_profile=picture.profile, **_SAVING.get(kind, {}))  # type: ignore[arg-type]
+            encoded = io.BytesIO()  # Pillow does not notice when a write to a file falls short
+            Image.fromarray(pixels).save(encoded, kind, icc_profile=picture.profile, **_SAVING.get(kind, {}))  # type: ignore[arg-type]
+            temporary.write_bytes(encoded.getvalue())
         else:
             import imagecodecs
 
