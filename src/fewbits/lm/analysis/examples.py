@@ -64,10 +64,13 @@ def _examples(firings: Firings, part: slice) -> Iterator[Json]:
     tokens = firings.examples(part)
     features, slots = np.nonzero(tokens >= 0)
     groups: list[list[list[Json]]] = [[[] for _ in range(1 + firings.banded.shape[1])] for _ in tokens]
+    shown: set[tuple] = set()
     group_of_slot = np.maximum((slots - STRONGEST) // PER_BAND + 1, 0)
     passages = _passages(firings, features + part.start, tokens[features, slots])
     for feature, group, passage in zip(features.tolist(), group_of_slot.tolist(), passages):
-        groups[feature][group].append(passage)
+        if (key := (feature, *passage["tokens"])) not in shown:  # copies of a short text, with different peaks
+            shown.add(key)
+            groups[feature][group].append(passage)
     return ({"strongest": strongest, "weaker": weaker} for strongest, *weaker in groups)
 
 
