@@ -8,7 +8,7 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
@@ -153,6 +153,20 @@ def test_documents_come_back_whole_with_their_lines(saved, documents, alone):
 )
 def test_one_column_of_sentences_needs_no_quotation_marks(saved, documents):
     assert TableFile(saved("\n".join(["text", *documents]))).whole()["text"].tolist() == documents
+
+
+@given(
+    st.lists(st.lists(st.sampled_from(["", "NA", "4", "1.5", "#3", "tea", "a b"]), min_size=3, max_size=3), min_size=1),
+    st.sampled_from([2, 3]),
+    st.sampled_from(["", "My labels\n\n"]),
+    st.sampled_from(",;\t"),
+)
+@settings(max_examples=100)
+def test_no_row_of_a_table_is_taken_for_a_title(saved, rows, width, title, separator):
+    names, rows = ["x", "y", "z"][:width], [row[:width] for row in rows if any(row[:width])]
+    assume(rows)
+    table = TableFile(saved(title + "\n".join(map(separator.join, [names, *rows])))).whole()
+    assert (list(table), table.to_numpy().tolist()) == (names, rows)
 
 
 def test_long_cells_and_bare_quotation_marks(saved):

@@ -135,9 +135,8 @@ def find_header(path: Path, head: list[Record], header: bool | None, needs_names
     `header` says whether there are. Without it a doubt is an error, unless the caller `needs_names`.
     """
     rows = _with_row_labels([[cell.strip() for cell in record.cells] for record in head])
-    is_list = needs_names and max(map(len, rows)) == 1  # words above numbers are then values too
-    top = None if is_list else _top_of_numbers(rows)
-    if top is None or (needs_names and not _words(rows[top]) and top and header is None):
+    top = None if needs_names else _top_of_numbers(rows)  # in a table, words above numbers may be values too
+    if top is None:
         top = _top_of_table(rows, [record.line for record in head])
     line = head[top].line
     if header is None:
@@ -151,6 +150,7 @@ def find_header(path: Path, head: list[Record], header: bool | None, needs_names
             raise InputError(f"{path}, line {line}, holds values, not names. Put a line of column names above it.")
     if header is False:
         return None, top
-    place = top - 1 if top and head[top - 1].line == line - 1 and _are_units(rows[top], rows[top - 1]) else top
+    follows_names = not needs_names and top > 0 and head[top - 1].line == line - 1
+    place = top - 1 if follows_names and _are_units(rows[top], rows[top - 1]) else top
     label = [""] * (len(rows[place]) - len(head[place].cells))
     return Record(head[place].line, label + head[place].cells), top + 1
