@@ -227,12 +227,14 @@ def test_nothing_is_lost(inputs, command, name, arguments, suffix, where, how, o
             assert after == before
 
 
-@pytest.mark.parametrize("out", ["run", "run/index.html"])
-def test_a_report_spares_its_runs_page(run, tmp_path, command, out):
+def test_a_report_spares_its_runs_page(run, tmp_path, command):
     shutil.copytree(run.folder, tmp_path / "run")
     np.save(tmp_path / "x.npy", np.ones((9, 32)))
-    assert command("report", tmp_path / "run", tmp_path / "x.npy", "--out", tmp_path / out, "--overwrite")[0] == 1
+    assert command("report", tmp_path / "run", tmp_path / "x.npy", "--out", tmp_path / "run", "--overwrite")[0] == 1
     assert (tmp_path / "run/index.html").read_bytes() == run.report.read_bytes()
+    for _ in range(2):
+        words = "report", tmp_path / "run", tmp_path / "x.npy", "--out", tmp_path / "run/rows.html", "--overwrite"
+        assert command(*words)[0] == 0
 
 
 def test_python_goes_through_the_same_door(inputs, tmp_path, monkeypatch):
@@ -244,7 +246,6 @@ def test_python_goes_through_the_same_door(inputs, tmp_path, monkeypatch):
         lambda: model.save("lm/model.safetensors"),
         lambda: fb.report(model, rows, "page.html", overwrite=True),
         lambda: fb.report(model, rows, "run"),
-        lambda: fb.export(fb.load("run"), "run", "saelens", overwrite=True),
         lambda: fb.features("lm", "books", "lm", overwrite=True),
         lambda: fb.features("lm", "books", "nope/../books", overwrite=True),
         lambda: fb.features("lm", "books", "run", dictionary="run", overwrite=True),

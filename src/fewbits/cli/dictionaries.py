@@ -6,6 +6,7 @@ from fewbits.cli.inputs import dictionary_rows, load_model
 from fewbits.cli.options import CsvReading, Key, Overwrite
 from fewbits.io.arrays import CODE_SUFFIXES, write_codes
 from fewbits.io.outputs import claim
+from fewbits.lm.runs.folder import files_of
 
 
 def encode(
@@ -29,7 +30,7 @@ def encode(
     out
         .npz for scipy.sparse.load_npz, .npy for a dense array, or .csv for lines of row,atom,value.
     """
-    with claim(out, [model, data], overwrite=overwrite, suffixes=CODE_SUFFIXES) as out:
+    with claim(out, [*files_of(model), data], overwrite=overwrite, suffixes=CODE_SUFFIXES) as out:
         dictionary = load_model(model, "inverse_transform")
         rows, _ = dictionary_rows(data, key, dictionary, reading=reading)
         write_codes(out, dictionary.transform(rows))

@@ -12,6 +12,7 @@ from fewbits.cli.options import Overwrite, numbers, options_of
 from fewbits.io.documents import PromptLike
 from fewbits.io.outputs import claim, paths_among
 from fewbits.io.text import decoded
+from fewbits.lm.runs.folder import files_of
 from fewbits.lm.runs.run import Run
 from fewbits.lm.runs.sweep import Sweep
 from fewbits.reports.page import PAGE_SUFFIXES
@@ -88,10 +89,7 @@ def explain(
         An .html file, with the features' examples in it.
     """
     opened, opening = open_runs(run), read_prompt(prompt, chat)
-    pages = (
-        [opened.report, *(member.report for member in opened.runs)] if isinstance(opened, Sweep) else [opened.report]
-    )
-    inputs = [*pages, *paths_among(model, chat)]
+    inputs = [*files_of(run), *paths_among(model, chat)]
     with claim(out, inputs, overwrite=overwrite, suffixes=PAGE_SUFFIXES) if out else nullcontext():
         load_language_model(opened, model, device)
         why = opened.explain(opening, **options)  # type: ignore[arg-type]

@@ -7,6 +7,7 @@ from fewbits.cli.inputs import density_items, dictionary_rows, load_model
 from fewbits.cli.options import Key, Lines, Overwrite, Reading
 from fewbits.dictionary.base import Dictionary
 from fewbits.io.outputs import claim
+from fewbits.lm.runs.folder import files_of
 from fewbits.reports.models import page_path
 
 REPORTED_PATCHES = 50_000
@@ -34,7 +35,7 @@ def report(
     out
         An .html file, or a folder for index.html.
     """
-    with claim(page_path(out), [model, data], overwrite=overwrite):
+    with claim(page_path(out), [*files_of(model), data], overwrite=overwrite):
         fitted = load_model(model, reading=reading)
         if not isinstance(fitted, Dictionary):
             rows, _ = density_items(data, key, fitted, lines=lines, reading=reading)

@@ -45,6 +45,19 @@ def _feature_pages(folder: Path) -> list[str]:
     return [f"features/{path.name}" for path in folder.glob("features/*.js") if path.stem.isdecimal()]
 
 
+def files_of(path: Path) -> list[Path]:
+    """What a run or a sweep is made of, as inputs to `claim`, so that other outputs can be kept in its folder.
+
+    Any other path stands for itself.
+    """
+    runs = [manifest.parent for pattern in (MANIFEST, f"*/{MANIFEST}") for manifest in path.glob(pattern)]
+    files = [path / "sweep.json", path / "index.html"]
+    for run in runs:
+        listed = read_json(run / MANIFEST).get("files") or [*RESULTS, *_feature_pages(run)]
+        files += [run / str(name) for name in (*listed, LABELS)]
+    return files if runs else [path]
+
+
 def _in_the_way(path: Path) -> InputError:
     return InputError(f"{path} is in the way, and is not part of a run. Move it, or choose another --out.")
 
