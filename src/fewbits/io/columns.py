@@ -25,14 +25,9 @@ def _listed(names: Iterable[Hashable]) -> str:
 
 
 def named_column(names: Sequence[Hashable], wanted: Hashable, place: object) -> Hashable:
-    """The column of that name, or else the one that differs from it only in case and padding."""
-    matches = [name for name in names if name == wanted]
-    matches = matches or [name for name in names if plain_name(name) == plain_name(wanted)]
-    if not matches:
-        raise InputError(f"{place} has no column {wanted!r}. Its columns are {_listed(names)}.")
-    if len(matches) > 1:
-        raise InputError(f"{place} has {len(matches)} columns named {wanted!r}. Rename all but one.")
-    return matches[0]
+    from fewbits.io.cells import places_of  # it loads Arrow, which plain text does without
+
+    return names[places_of([wanted], names, str(place))[0]]
 
 
 def _mean_words(cells: Sequence[object]) -> float:

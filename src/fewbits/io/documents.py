@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Literal
 from fewbits.io.chats import LISTS, Chat, holds_messages, is_messages, read_chat
 from fewbits.io.columns import PROBED_ROWS, USUAL_NAMES, named_column, only_text_column, plain_name, text_columns
 from fewbits.io.folders import files_in
+from fewbits.io.suffixes import EXCEL, PARQUET
 from fewbits.io.text import decoded, lines
 from fewbits.runtime.errors import InputError
 from fewbits.runtime.progress import console
@@ -23,8 +24,8 @@ if TYPE_CHECKING:
 PromptLike = str | Mapping[str, object] | Sequence[Mapping[str, object]]  # a text, {"messages": [...]}, or messages
 Texts = PromptLike | os.PathLike[str] | Iterable[PromptLike | os.PathLike[str]]  # a DataFrame or Dataset too
 JSON_LINES = (".jsonl", ".ndjson")
-TABLES = (".csv", ".tsv", ".parquet", ".pq")
-FOLDER_SUFFIXES = (".txt", ".md", *JSON_LINES, *TABLES)
+TABLES = (".csv", ".tsv", *PARQUET, *EXCEL)
+PROSE = (".txt", ".md")
 WITH_COLUMNS = (".json", *JSON_LINES, *TABLES)
 
 
@@ -65,7 +66,7 @@ def _is_dataframe(value: object) -> bool:
     return "pandas" in sys.modules and isinstance(value, sys.modules["pandas"].DataFrame)  # importing it is slow
 
 
-def _is_missing(cell: object) -> bool:
+def is_missing(cell: object) -> bool:
     if isinstance(cell, LISTS):
         return not len(cell)
     import pandas as pd
@@ -105,7 +106,7 @@ class _Reader:
             yield Document(read_chat(cell, source.describe(), tools), source, group=group)
         elif isinstance(cell, str):
             yield Document([cell], source, group=group)
-        elif not _is_missing(cell):
+        elif not is_missing(cell):
             raise InputError(
                 f"{source.describe()} has a value of type {type(cell).__name__}, which is neither text nor a list of "
                 'messages with a "role" and "content". Choose another --column.'
@@ -181,12 +182,12 @@ class _Reader:
         if optional and not text_columns(self.sample(first, file)):
             console.print(f"{path} has no column of sentences, so it is left out.")
             return
-        yield from self.table(chain([first], blocks), file, "line" if path.suffix.lower() in TABLES[:2] else "row")
+        yield from self.table(chain([first], blocks), file, "line" if str(first.index.name).endswith("line") else "row")
 
     def files(self, paths: list[Path]) -> Iterator[Document]:
         wants_columns = self.column is not None or self.by is not None
-        suffixes = (*JSON_LINES, *TABLES) if wants_columns else FOLDER_SUFFIXES
-        listed = [(file, path.is_dir()) for path in paths for file in files_in(path, suffixes)]
+        suffixes = (*(() if wants_columns else PROSE), *JSON_LINES, *TABLES)
+        listed = [(file, file != path and path.is_dir()) for path in paths for file in _files(path, suffixes)]
         if wants_columns and not any(file.suffix.lower() in WITH_COLUMNS for file, _ in listed):
             raise InputError(f"{listed[0][0]} is plain text, with no columns. If it is a table, name it .csv or .tsv.")
         names = short_names([file for file, _ in listed])
@@ -201,6 +202,21 @@ class _Reader:
                 yield Document(decoded(path, self.encoding), Source(name, 1), is_file=True)
 
 
+def _files(path: Path, suffixes: tuple[str, ...]) -> list[Path]:
+    is_partitioned = path.suffix.lower() in PARQUET and path.is_dir()
+    return [path] if is_partitioned else files_in(path, suffixes)
+
+
+def has_columns(texts: Texts) -> bool:
+    """False only for strings, chats and files of plain text."""
+    if paths := paths_in(texts):
+        files = (file for path in paths for file in _files(path, (*PROSE, *JSON_LINES, *TABLES)))
+        return any(file.suffix.lower() in WITH_COLUMNS for file in files)
+    return not isinstance(texts, str) and not (
+        isinstance(texts, list | tuple) and all(isinstance(t, str) for t in texts)
+    )
+
+
 def short_names(paths: Sequence[Path]) -> list[str]:
     """Each file's name, with only as many of its folders as tell it from the others: reports are sent to people."""
     parts = [Path(os.path.abspath(path)).parts[1:] for path in paths]  # noqa: PTH100  (links keep their names)
@@ -212,7 +228,7 @@ def short_names(paths: Sequence[Path]) -> list[str]:
 def _is_path(item: object) -> bool:
     if not isinstance(item, str):
         return isinstance(item, os.PathLike)
-    named_like_a_file = item.lower().endswith((*FOLDER_SUFFIXES, ".json")) and len(item.split()) == 1
+    named_like_a_file = item.lower().endswith((*PROSE, *WITH_COLUMNS)) and len(item.split()) == 1
     return named_like_a_file or (bool(item.strip("./")) and os.path.exists(item))  # noqa: PTH110  (Path would raise)
 
 
@@ -248,6 +264,6 @@ def documents(
         texts = [*head, *texts] if head and isinstance(head[0], os.PathLike) else chain(head, texts)
     if isinstance(texts, list | tuple) and texts and len(paths := paths_in(texts)) == len(texts):
         return reader.files(paths)
-    items = (None if not isinstance(item, str | Mapping) and _is_missing(item) else item for item in texts)
+    items = (None if not isinstance(item, str | Mapping) and is_missing(item) else item for item in texts)
     sources = (Source("", number, "text") for number in count())
     return reader.records(zip(items, sources), "the text")

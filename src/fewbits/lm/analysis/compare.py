@@ -1,0 +1,203 @@
+"""Which features tell bodies of text apart.
+
+1. A document has a feature if some token of it reaches a third of the feature's peak in all these texts. Weak firing
+   is everywhere, and would hide a topic.
+2. Each group is tested against the others' documents of the same lengths. Where the groups' lengths hardly overlap,
+   the longer documents are read only as far as the shorter ones go.
+3. Each p-value is multiplied by the number of tests, features × groups (Bonferroni).
+"""
+
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from fewbits.io.documents import Texts, paths_in
+from fewbits.io.outputs import Json, Location, begins_with, claim, write_text
+from fewbits.io.tables import write_table
+from fewbits.lm.activations.store import run_windows
+from fewbits.lm.analysis.enrichment import Presence, length_strata, matched_lengths, matched_share
+from fewbits.lm.analysis.groups import GroupedCorpus, GroupedDocuments
+from fewbits.lm.analysis.interventions import PlacedDictionary
+from fewbits.lm.models.sites import describe_place
+from fewbits.reports.catalogue import Catalogue
+from fewbits.reports.comparison import MARK, SUFFIXES, comparison_page, shown_rows
+from fewbits.reports.page import PAGE_SUFFIXES
+from fewbits.runtime.errors import InputError, check_amount
+from fewbits.runtime.progress import console, progress
+
+STRONG = 1 / 3  # of a feature's peak
+LEAST_MATCHED = 0.5
+COLUMNS = ["feature", "label", "group", "rate", "other_rate", "p_value"]
+EXAMPLES, BEFORE, AFTER = 3, 24, 12
+
+
+@dataclass
+class Firings:
+    """For each document and feature that it has: its strongest token, and the activation there."""
+
+    documents: np.ndarray
+    features: np.ndarray
+    tokens: np.ndarray
+    values: np.ndarray
+
+    def __getitem__(self, chosen: np.ndarray) -> "Firings":
+        return Firings(self.documents[chosen], self.features[chosen], self.tokens[chosen], self.values[chosen])
+
+    def strongest(self) -> "Firings":
+        """One for each pair of feature and document, in that order."""
+        ordered = self[np.lexsort((-self.values, self.documents, self.features))]
+        return ordered[(np.diff(ordered.features, prepend=-1) != 0) | (np.diff(ordered.documents, prepend=-1) != 0)]
+
+
+def _codes(
+    placed: PlacedDictionary, texts: GroupedCorpus, windows: np.ndarray
+) -> Iterator[tuple[np.ndarray, sparse.csr_array]]:
+    for tokens, values in run_windows(placed.model, [placed.reads], texts.corpus, windows):
+        yield tokens, placed.dictionary.transform(values[placed.reads])
+
+
+def strong_firings(
+    placed: PlacedDictionary, texts: GroupedCorpus, lengths: np.ndarray, verbose: bool
+) -> tuple[Firings, np.ndarray]:
+    """Those within the first `lengths` tokens of each document, and each feature's peak."""
+    limits, window_starts = texts.starts[:-1] + lengths, texts.corpus.starts[:-1]
+    windows = np.flatnonzero(window_starts < limits[texts.document_of(window_starts)])
+    peaks, parts = np.zeros(len(placed.dictionary.components_), np.float32), []
+    done, total = 0, np.diff(texts.corpus.starts)[windows].sum()
+    with progress("Reading", verbose) as update:
+        for tokens, codes in _codes(placed, texts, windows):
+            entries = codes.tocoo()
+            batch = Firings(texts.document_of(tokens)[entries.row], entries.col, tokens[entries.row], entries.data)
+            batch = batch[batch.tokens < limits[batch.documents]]
+            np.maximum.at(peaks, batch.features, batch.values)
+            parts.append(batch[batch.values > STRONG * peaks[batch.features]].strongest())  # peaks only rise
+            done += len(tokens)
+            update(done / total)
+    firings = Firings(*map(np.concatenate, zip(*(vars(part).values() for part in parts))))
+    return firings[firings.values > STRONG * peaks[firings.features]].strongest(), peaks
+
+
+def matching(lengths: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[int]]:
+    """How much of each document to read, its stratum, and the groups that are left with few partners in length."""
+    strata, n_groups = length_strata(lengths), groups.max() + 1
+    lonely = [group for group in range(n_groups) if matched_share(strata, groups == group) < LEAST_MATCHED]
+    if 2 * len(lonely) > n_groups:
+        return matched_lengths(lengths, groups), np.zeros_like(strata), []
+    return lengths, strata, lonely
+
+
+def differences(firings: Firings, strata: np.ndarray, groups: np.ndarray, alpha: float) -> pd.DataFrame:
+    """The features that are commoner in a group, surest first. Groups go by their numbers."""
+    features, columns = np.unique(firings.features, return_inverse=True)
+    entries = np.ones(len(columns), np.int64), (firings.documents, columns)
+    presence = Presence(sparse.csr_array(entries, (len(strata), len(features))), strata)
+    n_groups, tables = groups.max() + 1, []
+    for group in range(n_groups):
+        result = presence.enrichment(groups == group)
+        p_values = np.minimum(1, np.exp(result.log_p) * n_groups * len(features))
+        table = pd.DataFrame(
+            {"feature": features.astype(np.int64), "group": group, **vars(result), "p_value": p_values}
+        )
+        tables.append(table[(p_values <= alpha) & (result.rate > result.other_rate)])
+    return pd.concat(tables).sort_values(["log_p", "feature"], ignore_index=True)
+
+
+def _examples(
+    placed: PlacedDictionary, texts: GroupedCorpus, firings: Firings, rows: pd.DataFrame
+) -> dict[int, list[Json]]:
+    """For each row, the strongest passages from different documents of its group."""
+    corpus, wanted = texts.corpus, []
+    for row, feature, group in zip(rows.index, rows["feature"], rows["group"]):
+        candidates = firings[np.arange(*firings.features.searchsorted([feature, feature + 1]))]
+        candidates = candidates[texts.groups[candidates.documents] == group]
+        wanted += [(row, feature, token) for token in candidates.tokens[np.argsort(-candidates.values)[:EXAMPLES]]]
+    examples: dict[int, list[Json]] = {row: [] for row in rows.index}
+    if not wanted:
+        return examples
+    tokens = np.array([token for _, _, token in wanted])
+    coded, blocks = zip(*_codes(placed, texts, np.unique(corpus.starts.searchsorted(tokens, "right") - 1)))
+    order = np.argsort(np.concatenate(coded))
+    coded_tokens, codes = np.concatenate(coded)[order], sparse.vstack(blocks, "csr")[order]
+    passages = zip(wanted, *corpus.passages(tokens, BEFORE, AFTER), corpus.sources(tokens))
+    for (row, feature, token), first, last, source in passages:
+        pieces, edges = corpus.whole_characters(first, last)
+        start = coded_tokens.searchsorted(first)
+        values = np.zeros(edges[-1] - edges[0])
+        values[first - edges[0] : last - edges[0]] = codes[start : start + last - first, [feature]].toarray()[:, 0]
+        activations = [float(f"{value:.3g}") or 0 for value in np.maximum.reduceat(values, edges[:-1] - edges[0])]
+        peak = int(edges.searchsorted(token, "right")) - 1
+        examples[row].append(
+            {"tokens": pieces, "activations": activations, "peak": peak, "source": {"text": str(source)}}
+        )
+    return examples
+
+
+def _notes(texts: GroupedCorpus, lengths: np.ndarray, lonely: list[int]) -> list[str]:
+    notes = [f"Few other documents are as long or short as those of {texts.names[group]!r}." for group in lonely]
+    if (lengths < texts.lengths).any():
+        notes.append(
+            "The groups' lengths hardly overlap, so longer documents were read only as far as shorter ones go: "
+            f"{lengths.sum():,} of {texts.lengths.sum():,} tokens. How documents end may then show as a difference."
+        )
+    return notes
+
+
+def _is_ours(path: Path) -> bool:
+    marks = MARK, *(separator.join(COLUMNS) for separator in ",\t")
+    return any(begins_with(path, mark.encode()) for mark in marks)
+
+
+def compare(
+    place: Callable[[], PlacedDictionary],
+    catalogue: Catalogue,
+    context: int,
+    texts: Texts,
+    other_texts: Texts | None,
+    column: Hashable | None,
+    by: Hashable | None,
+    alpha: float,
+    encoding: str,
+    out: Location | None,
+    overwrite: bool,
+    verbose: bool,
+) -> pd.DataFrame:
+    """`place` loads the model, which is left until the texts and `out` have been checked."""
+    check_amount("alpha", alpha)
+    if alpha > 1:
+        raise InputError(f"alpha is a p-value, so it must be at most 1, not {alpha}.")
+    inputs = [catalogue.folder / "index.html", catalogue.labels.path, *paths_in(texts)]
+    inputs += [] if other_texts is None else paths_in(other_texts)
+    with claim(out, inputs, overwrite=overwrite or _is_ours, suffixes=SUFFIXES) if out else nullcontext() as path:
+        documents = GroupedDocuments.read(texts, other_texts, column, by, encoding)
+        placed = place()
+        grouped = GroupedCorpus(documents, placed.model.tokenizer, context)
+        lengths, strata, lonely = matching(grouped.lengths, grouped.groups)
+        notes = documents.notes + _notes(grouped, lengths, lonely)
+        for note in notes if verbose else []:
+            console.print(note)
+        firings, peaks = strong_firings(placed, grouped, lengths, verbose)
+        numbered = differences(firings, strata, grouped.groups, alpha)
+        titles = {feature: catalogue.titles.get(feature, "") for feature in sorted(set(numbered["feature"].tolist()))}
+        names = [grouped.names[group] for group in numbered["group"]]
+        table = numbered.assign(label=numbered["feature"].map(titles), group=names)[COLUMNS]
+        table.attrs["notes"] = notes
+        if path and path.suffix.lower() in PAGE_SUFFIXES:
+            shown = shown_rows(numbered, len(grouped.names))
+            facts = {
+                "model": Path(placed.model.name).name,
+                "place": describe_place([placed.layer], placed.site),
+                "n_features": int(np.count_nonzero(peaks)),
+                "alpha": alpha,
+                "notes": notes,
+            }
+            groups = [(str(name), grouped.lengths[grouped.groups == n]) for n, name in enumerate(grouped.names)]
+            examples = _examples(placed, grouped, firings, shown)
+            write_text(path, comparison_page(facts, groups, numbered, examples, peaks, catalogue))
+        elif path:
+            write_table(path, [table], None)
+    return table
