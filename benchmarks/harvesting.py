@@ -1,4 +1,4 @@
-"""Tokens a second harvested to disk at the middle layer, beside a whole AutoModel pass that keeps nothing."""
+"""Harvesting to disk: beside a whole AutoModel pass that keeps nothing, and all layers beside the last alone."""
 
 import tempfile
 from pydoc_data.topics import topics
@@ -13,14 +13,20 @@ TOKENS = {
 }
 
 
-def ours(name):
-    from fewbits.lm.activations.store import plan_harvest
+def harvested(name, layer, cache):
+    """Always in 16 bits, as a large harvest is."""
+    from fewbits.lm.activations import store
 
+    store.MOST_FLOAT32_VALUES = 0
+    harvests = store.plan_harvest(name, topics.values(), layer=layer, tokens=TOKENS[name], cache=cache, verbose=False)
+    return timed(lambda: store.fill(harvests, verbose=False))[0], harvests
+
+
+def ours(name):
     with tempfile.TemporaryDirectory() as cache:
-        found = plan_harvest(name, topics.values(), None, "residual", TOKENS[name], 128, cache, "cpu", "utf-8", None)
-        seconds, _ = timed(lambda: found.fill(verbose=False))
-        ids, rows = next(found.corpus.batches(np.arange(len(found.corpus.starts) - 1), 2048, found.model.start_token))
-        return len(found) / seconds, found.site.layer, ids, found[rows[:, 1:]]
+        seconds, (activations,) = harvested(name, None, cache)
+        ids, rows = next(activations.corpus.batches(np.arange(len(activations.corpus.openings)), 2048))
+        return len(activations) / seconds, activations.site.layer, ids, activations[rows[:, 1:]]
 
 
 def theirs(name, layer, ids, expected):
@@ -34,15 +40,25 @@ def theirs(name, layer, ids, expected):
     return rate, np.linalg.norm(values - expected) / np.linalg.norm(values)
 
 
+def layers(name, layer):
+    """Seconds, and the digests of the first and last layers' values."""
+    from fewbits.io.model_files import digest
+
+    with tempfile.TemporaryDirectory() as cache:
+        seconds, harvests = harvested(name, layer, cache)
+        return seconds, [digest(None, {"rows": harvests[n][:]}) for n in (0, -1)]
+
+
 if __name__ == "__main__":
-    header("model", "fewbits", "AutoModel", "ratio", "relative difference")
+    header("model", "fewbits, tokens a second", "AutoModel", "ratio", "relative difference")
     for name in TOKENS:
         rate, *check = alone(ours, name)
         peer, difference = alone(theirs, name, *check)
-        row(
-            name.split("/")[1],
-            f"{rate:,.0f}",
-            f"{peer:,.0f}",
-            ratio("Harvesting the middle layer", "A whole AutoModel pass", rate / peer),
-            f"{difference:.0e}",
-        )
+        cell = ratio("Harvesting the middle layer", "A whole AutoModel pass", rate / peer)
+        row(name.split("/")[1], f"{rate:,.0f}", f"{peer:,.0f}", cell, f"{difference:.0e}")
+    print()
+    header("model", "the last layer, s", "all six, s", "ratio", "the values of single harvests")
+    for name in list(TOKENS)[:2]:
+        (_, first), (last_seconds, last), (seconds, every) = (alone(layers, name, layer) for layer in (0, 5, "all"))
+        same = every == [first[0], last[0]]
+        row(name.split("/")[1], f"{last_seconds:.1f}", f"{seconds:.1f}", f"{seconds / last_seconds:.2f}", same)

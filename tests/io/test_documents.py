@@ -91,6 +91,18 @@ def test_a_file_with_columns_gives_its_text_column(tmp_path, name, last):
         read(save(TABLE.assign(reply=SENTENCES[::-1]), path))
 
 
+def test_a_space_after_each_comma_is_not_text(tmp_path):
+    (tmp_path / "a.csv").write_text("id, text\n1, It is here.\n2, It is not.\n")
+    assert read(tmp_path) == ["It is here.", "It is not."]
+
+
+def test_partitioned_parquet(tmp_path):
+    TABLE.to_parquet(tmp_path / "a.parquet", partition_cols=["id"])
+    assert [(document.text(), document.group) for document in documents(tmp_path / "a.parquet", by="id")] == list(
+        zip(SENTENCES, [7, 8, 9])
+    )
+
+
 def test_tables_in_memory():
     datasets = pytest.importorskip("datasets")
     dataset = datasets.Dataset.from_pandas(TABLE)

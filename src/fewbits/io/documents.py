@@ -120,6 +120,8 @@ class _Reader:
             if column is None:
                 column = only_text_column(self.sample(block, place), place)
             cells = block[named_column(names, column, place)].tolist()
+            if unit == "line" and all(not isinstance(cell, str) or cell[:1] in " " for cell in cells):
+                cells = [cell[1:] if isinstance(cell, str) else cell for cell in cells]  # a space after each comma
             groups = [None] * len(block) if self.by is None else block[named_column(names, self.by, place)].tolist()
             tools = block["tools"].tolist() if names.count("tools") == 1 else [None] * len(block)
             for number, cell, group, row_tools in zip(block.index.tolist(), cells, groups, tools):

@@ -90,11 +90,12 @@ class ShuffleBuffer:
             site: torch.zeros(len(places), width, dtype=model.dtype, device=device)
             for site, width in self.widths.items()
         }
-        for tokens, values in run_windows(model, list(buffers), self.corpus, windows, shared=True):
-            window = starts.searchsorted(tokens, "right") - 1
-            rows = torch.from_numpy(places[offsets[window] + tokens - starts[window]]).to(device)
-            for site, buffer in buffers.items():
-                buffer.index_copy_(0, rows, values[site].to(buffer.dtype))
+        with model.many_batches():
+            for tokens, values in run_windows(model, list(buffers), self.corpus, windows, shared=True):
+                window = starts.searchsorted(tokens, "right") - 1
+                rows = torch.from_numpy(places[offsets[window] + tokens - starts[window]]).to(device)
+                for site, buffer in buffers.items():
+                    buffer.index_copy_(0, rows, values[site].to(buffer.dtype))
         for site in list(buffers):  # each row is zero on all ranks but one
             (buffers[site],) = ranks.all_reduce(buffers[site])
         self._filling, self._values = (seed, epoch, number), buffers

@@ -7,7 +7,7 @@
 3. Each p-value is multiplied by the number of tests, features × groups (Bonferroni).
 """
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +21,7 @@ from fewbits.io.outputs import Json, Location, begins_with, claim, write_text
 from fewbits.io.tables import write_table
 from fewbits.lm.activations.store import run_windows
 from fewbits.lm.analysis.enrichment import Presence, length_strata, matched_lengths, matched_share
-from fewbits.lm.analysis.groups import GroupedCorpus, GroupedDocuments
+from fewbits.lm.analysis.groups import GroupedCorpus, GroupReader
 from fewbits.lm.analysis.interventions import PlacedDictionary
 from fewbits.lm.models.sites import describe_place
 from fewbits.reports.catalogue import Catalogue
@@ -69,7 +69,7 @@ def strong_firings(
     windows = np.flatnonzero(window_starts < limits[texts.document_of(window_starts)])
     peaks, parts = np.zeros(len(placed.dictionary.components_), np.float32), []
     done, total = 0, np.diff(texts.corpus.starts)[windows].sum()
-    with progress("Reading", verbose) as update:
+    with progress("Reading", verbose) as update, placed.model.many_batches():
         for tokens, codes in _codes(placed, texts, windows):
             entries = codes.tocoo()
             batch = Firings(texts.document_of(tokens)[entries.row], entries.col, tokens[entries.row], entries.data)
@@ -153,7 +153,7 @@ def _is_ours(path: Path) -> bool:
 
 
 def compare(
-    place: Callable[[], PlacedDictionary],
+    placed: PlacedDictionary,
     catalogue: Catalogue,
     context: int,
     texts: Texts,
@@ -166,18 +166,17 @@ def compare(
     overwrite: bool,
     verbose: bool,
 ) -> pd.DataFrame:
-    """`place` loads the model, which is left until the texts and `out` have been checked."""
+    """The options are those of `Run.compare`."""
     check_amount("alpha", alpha)
     if alpha > 1:
         raise InputError(f"alpha is a p-value, so it must be at most 1, not {alpha}.")
     inputs = [catalogue.folder / "index.html", catalogue.labels.path, *paths_in(texts)]
     inputs += [] if other_texts is None else paths_in(other_texts)
     with claim(out, inputs, overwrite=overwrite or _is_ours, suffixes=SUFFIXES) if out else nullcontext() as path:
-        documents = GroupedDocuments.read(texts, other_texts, column, by, encoding)
-        placed = place()
-        grouped = GroupedCorpus(documents, placed.model.tokenizer, context)
+        reader = GroupReader(placed.model.tokenizer, column, encoding)
+        grouped = GroupedCorpus(reader.read(texts, other_texts, by), placed.model.tokenizer, context)
         lengths, strata, lonely = matching(grouped.lengths, grouped.groups)
-        notes = documents.notes + _notes(grouped, lengths, lonely)
+        notes = reader.notes + _notes(grouped, lengths, lonely)
         for note in notes if verbose else []:
             console.print(note)
         firings, peaks = strong_firings(placed, grouped, lengths, verbose)

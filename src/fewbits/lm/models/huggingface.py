@@ -2,8 +2,8 @@
 
 import hashlib
 import os
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -23,12 +23,27 @@ from fewbits.runtime.errors import InputError
 from fewbits.training.devices import torch_device
 from fewbits.training.products import HAS_ONEDNN, linear
 
+MOST_PACKED_WEIGHTS = 2**26  # 256 MiB
 ADDED_SITES = "attention", "mlp_out"
 NOT_OF_THE_MODEL = "transformers_version", "_name_or_path", "_commit_hash"
 
 
 class _OneDnnProducts(TorchFunctionMode):
-    """Sends a model's linear layers through `products.linear`."""
+    """Sends a model's linear layers through `products.linear`, or through weights that are already `packed`."""
+
+    def __init__(self, packed: dict[int, Tensor] | None) -> None:
+        super().__init__()
+        self._packed = packed
+
+    def _linear(self, x: Tensor, weight: Tensor, bias: Tensor | None, is_parameter: bool) -> Tensor:
+        packed, n_rows = self._packed, x[..., 0].numel()
+        if packed is None or not is_parameter or not x.dtype == weight.dtype == torch.float32:
+            return linear(x, weight, bias)
+        if weight.data_ptr() not in packed:
+            if sum(other.numel() for other in packed.values()) + weight.numel() > MOST_PACKED_WEIGHTS:
+                return linear(x, weight, bias)
+            packed[weight.data_ptr()] = torch.ops.mkldnn._reorder_linear_weight(weight.detach().contiguous(), n_rows)
+        return torch.ops.mkldnn._linear_pointwise(x, packed[weight.data_ptr()], bias, "none", [], "")
 
     def __torch_function__(self, func: Any, types: object, args: tuple = (), kwargs: dict | None = None) -> object:
         if func in (nn.functional.linear, torch.addmm) and len(args) == 3 and not kwargs:
@@ -36,7 +51,7 @@ class _OneDnnProducts(TorchFunctionMode):
             if type(weight) in (nn.Parameter, Tensor) and weight.ndim == 2 and (bias is None or bias.ndim == 1):
                 if weight.is_cpu and weight.itemsize == 2 and not _is_native(weight.dtype) and x[..., 0].numel() > 4:
                     return linear(x.float(), weight.float(), None if bias is None else bias.float()).to(x.dtype)
-                return linear(x, weight, bias)
+                return self._linear(x, weight, bias, isinstance(args[2 if func is torch.addmm else 1], nn.Parameter))
         return func(*args, **(kwargs or {}))
 
 
@@ -88,6 +103,7 @@ class HuggingFaceModel(LanguageModel):
         stacks = [m for m in self.network.get_decoder().modules() if isinstance(m, nn.ModuleList)]
         self._blocks = next((stack for stack in stacks if len(stack) == self.n_layers), nn.ModuleList())
         self._points: dict[Site, HookPoint] = {}
+        self._packed: dict[int, Tensor] | None = None
         if not self._blocks or not self._is_causal():
             raise InputError(f"{name} is not a causal language model made of one stack of blocks.")
 
@@ -104,6 +120,15 @@ class HuggingFaceModel(LanguageModel):
     @property
     def unembedding(self) -> Tensor:
         return self._head().weight.detach()
+
+    @contextmanager
+    def many_batches(self) -> Iterator[None]:
+        """oneDNN's own layout of the weights is then made once, and not for each batch."""
+        self._packed = {}
+        try:
+            yield
+        finally:
+            self._packed = None
 
     def fingerprint(self) -> str:
         def of(tensor: Tensor) -> str:
@@ -161,7 +186,7 @@ class HuggingFaceModel(LanguageModel):
                     module.training = False
                     stack.callback(setattr, module, "training", True)
             if HAS_ONEDNN and self.device.type == "cpu" and not torch.is_grad_enabled():
-                stack.enter_context(_OneDnnProducts())
+                stack.enter_context(_OneDnnProducts(self._packed))
             if cache:
                 output = self.network(input_ids=ids, cache=cache[0], use_cache=True)
             else:

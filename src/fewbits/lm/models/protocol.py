@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 
 import torch
@@ -88,6 +88,10 @@ class LanguageModel(ABC):
         with suppress(_AllRead), torch.set_grad_enabled(grad):
             result.logits = self._forward(ids, visits, cache, first_layer)
         return result
+
+    def many_batches(self) -> AbstractContextManager[None]:
+        """A block of many passes, in which the weights do not change."""
+        return nullcontext()
 
     def head(self, final: Tensor) -> Tensor:
         """The logits of rows of the final site, with whatever scaling or capping the model adds."""
