@@ -32,7 +32,7 @@ def test_p_values_are_close_to_the_exact_ones(seed, n_strata, rate, share):
     rng = np.random.default_rng(seed)
     strata, in_group = rng.integers(n_strata, size=400), rng.random(400) < share
     has = rng.random(400) < rate + rng.uniform(0.05, 0.5) * in_group
-    log_p = Presence(sparse.csr_array(has[:, None].astype(int)), strata).enrichment(in_group).log_p[0]
+    log_p = Presence(sparse.csr_array(has[:, None].astype(int)), strata, strata).enrichment(in_group).matched[0]
     assume(log_p < 0)
     counts = (np.bincount(strata, weights).astype(int) for weights in (None, has, in_group))
     masses = [stats.hypergeom.pmf(np.arange(inside + 1), n, have, inside) for n, have, inside in zip(*counts)]
@@ -40,7 +40,7 @@ def test_p_values_are_close_to_the_exact_ones(seed, n_strata, rate, share):
     assert np.exp(log_p) == pytest.approx(exact, rel=0.25, abs=0)
 
 
-def test_a_planted_topic_is_found_at_the_rates_that_active_gives(run):
+def test_a_planted_topic_is_found_though_it_makes_its_documents_the_longest(run):
     texts, others = planted(snippets(100, (8, 8), 0), 3), snippets(100, (8, 8), 1)
     table = run.compare(texts, others, verbose=False)
     assert list(table) == ["feature", "label", "group", "rate", "other_rate", "p_value"]
@@ -64,7 +64,7 @@ def test_rates_and_p_values_are_fishers_where_lengths_are_equal(run):
         here, elsewhere = present[row.feature].to_numpy().reshape(2, 30).sum(1)[:: 1 if row.group == "texts" else -1]
         assert (row.rate, row.other_rate) == pytest.approx((here / 30, elsewhere / 30))
         exact = stats.fisher_exact([[here, 30 - here], [elsewhere, 30 - elsewhere]], "greater").pvalue
-        assert row.p_value == pytest.approx(exact * 2 * peaks.shape[1], rel=0.25, abs=0)
+        assert row.p_value == pytest.approx(exact * 4 * peaks.shape[1], rel=0.25, abs=0)
 
 
 @pytest.mark.parametrize(("short", "long"), [((3, 20), (3, 20)), ((3, 20), (8, 30)), ((3, 6), (25, 30))])
@@ -72,6 +72,12 @@ def test_length_alone_makes_no_difference(run, short, long):
     table = run.compare(snippets(250, short, 0), snippets(250, long, 1), verbose=False)
     assert table.empty
     assert bool(table.attrs["notes"]) == (short[1] < long[0])
+
+
+def test_a_few_much_longer_documents_make_no_difference(run):
+    assert run.compare(
+        snippets(170, (3, 5), 0) + snippets(80, (12, 14), 2), snippets(250, (3, 5), 1), verbose=False
+    ).empty
 
 
 def test_a_topic_is_still_found_in_much_longer_documents(run):

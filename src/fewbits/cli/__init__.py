@@ -20,6 +20,7 @@ COMMANDS = {
     "features": ("features:features", "Turn a language model and some text into a report of features."),
     "explain": ("questions:explain", "Find which features make the model say something."),
     "search": ("questions:search", "List the features that some words or sentences are about."),
+    "compare": ("compare:compare", "Find the features that tell bodies of text apart."),
     "label": ("questions:label", "Name features."),
     "steer": ("questions:steer", "Generate text with features raised or removed."),
     "export": ("export:export", "Write dictionaries for SAELens, sparsify or circuit-tracer."),

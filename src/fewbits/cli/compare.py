@@ -12,7 +12,7 @@ from fewbits.reports.comparison import SUFFIXES
 PRINTED_ROWS = 15
 
 
-@options_of(Run.compare, skip=["other_texts"], column=str | None, by=str | None)
+@options_of(Run.compare, skip=["other_texts"])
 def compare(
     run: RunPath,
     text: Path,
@@ -39,8 +39,7 @@ def compare(
     """
     opened = open_run(run)
     with claim(out, paths_among(model), overwrite=overwrite, suffixes=SUFFIXES) if out else nullcontext():
-        if model or device != "cpu":
-            load_language_model(opened, model, device)
+        load_language_model(opened, model, device)
         table = opened.compare(text, other_text, out=out, overwrite=True, verbose=not quiet, **options)  # type: ignore[arg-type]
     if len(table):
         shown = table.groupby("group", sort=False).head(max(1, PRINTED_ROWS // table["group"].nunique()))

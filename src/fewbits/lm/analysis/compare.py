@@ -2,9 +2,10 @@
 
 1. A document has a feature if some token of it reaches a third of the feature's peak in all these texts. Weak firing
    is everywhere, and would hide a topic.
-2. Each group is tested against the others' documents of the same lengths. Where the groups' lengths hardly overlap,
-   the longer documents are read only as far as the shorter ones go.
-3. Each p-value is multiplied by the number of tests, features × groups (Bonferroni).
+2. Where the groups' lengths hardly overlap, the longer documents are read only as far as the shorter ones go.
+3. Each group is compared with all the others, by the two tests in `enrichment`. What only the handicapped test finds
+   is kept if it is local, as that test assumes.
+4. The smaller p-value is multiplied by the number of tests, 2 × features × groups (Bonferroni).
 """
 
 from collections.abc import Hashable, Iterator
@@ -19,6 +20,7 @@ from scipy import sparse
 from fewbits.io.documents import Texts, paths_in
 from fewbits.io.outputs import Json, Location, begins_with, claim, write_text
 from fewbits.io.tables import write_table
+from fewbits.lm.activations.corpus import Windows
 from fewbits.lm.activations.store import run_windows
 from fewbits.lm.analysis.enrichment import Presence, length_strata, matched_lengths, matched_share
 from fewbits.lm.analysis.groups import GroupedCorpus, GroupReader
@@ -32,6 +34,8 @@ from fewbits.runtime.progress import console, progress
 
 STRONG = 1 / 3  # of a feature's peak
 LEAST_MATCHED = 0.5
+TESTS, USUAL_ALPHA = ["matched", "handicapped"], 0.05
+LOCAL_SAMPLE, LOCAL_TOKENS = 9, (4, 16)  # firings of each feature; the least and most tokens of context
 COLUMNS = ["feature", "label", "group", "rate", "other_rate", "p_value"]
 EXAMPLES, BEFORE, AFTER = 3, 24, 12
 
@@ -44,6 +48,10 @@ class Firings:
     features: np.ndarray
     tokens: np.ndarray
     values: np.ndarray
+
+    @classmethod
+    def joined(cls, parts: list["Firings"]) -> "Firings":
+        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts))))
 
     def __getitem__(self, chosen: np.ndarray) -> "Firings":
         return Firings(self.documents[chosen], self.features[chosen], self.tokens[chosen], self.values[chosen])
@@ -78,7 +86,7 @@ def strong_firings(
             parts.append(batch[batch.values > STRONG * peaks[batch.features]].strongest())  # peaks only rise
             done += len(tokens)
             update(done / total)
-    firings = Firings(*map(np.concatenate, zip(*(vars(part).values() for part in parts))))
+    firings = Firings.joined(parts)
     return firings[firings.values > STRONG * peaks[firings.features]].strongest(), peaks
 
 
@@ -91,20 +99,64 @@ def matching(lengths: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.nd
     return lengths, strata, lonely
 
 
-def differences(firings: Firings, strata: np.ndarray, groups: np.ndarray, alpha: float) -> pd.DataFrame:
-    """The features that are commoner in a group, surest first. Groups go by their numbers."""
+def tested(firings: Firings, lengths: np.ndarray, strata: np.ndarray, groups: np.ndarray, alpha: float) -> pd.DataFrame:
+    """The features that either test finds commoner in a group, with the logs of both adjusted p-values."""
     features, columns = np.unique(firings.features, return_inverse=True)
     entries = np.ones(len(columns), np.int64), (firings.documents, columns)
-    presence = Presence(sparse.csr_array(entries, (len(strata), len(features))), strata)
+    presence = Presence(sparse.csr_array(entries, (len(strata), len(features))), lengths, strata)
     n_groups, tables = groups.max() + 1, []
     for group in range(n_groups):
         result = presence.enrichment(groups == group)
-        p_values = np.minimum(1, np.exp(result.log_p) * n_groups * len(features))
-        table = pd.DataFrame(
-            {"feature": features.astype(np.int64), "group": group, **vars(result), "p_value": p_values}
-        )
-        tables.append(table[(p_values <= alpha) & (result.rate > result.other_rate)])
-    return pd.concat(tables).sort_values(["log_p", "feature"], ignore_index=True)
+        table = pd.DataFrame({"feature": features.astype(np.int64), "group": group, **vars(result)})
+        table[TESTS] += np.log(max(1, len(TESTS) * n_groups * len(features)))
+        passes = table[TESTS].min(axis=1).clip(upper=0) <= np.log(alpha)
+        tables.append(table[passes & (result.rate > result.other_rate)])
+    return pd.concat(tables, ignore_index=True)
+
+
+def _of_row(firings: Firings, texts: GroupedCorpus, feature: int, group: int) -> Firings:
+    everywhere = firings[np.arange(*firings.features.searchsorted([feature, feature + 1]))]
+    return everywhere[texts.groups[everywhere.documents] == group]
+
+
+def _is_local(placed: PlacedDictionary, texts: GroupedCorpus, firings: Firings, rows: pd.DataFrame) -> list[bool]:
+    """Whether each row's feature still fires after only a few tokens. One that needs a late position does not."""
+    samples = [_of_row(firings, texts, feature, group) for feature, group in zip(rows["feature"], rows["group"])]
+    samples = [sample[np.linspace(0, len(sample.tokens) - 1, LOCAL_SAMPLE).astype(int)] for sample in samples]
+    if not samples:
+        return []
+    corpus, sample = texts.corpus, Firings.joined(samples)
+    reach = int(np.clip(np.quantile(texts.lengths, 0.1), *LOCAL_TOKENS))
+    windows = corpus.starts.searchsorted(sample.tokens, "right") - 1
+    firsts = np.maximum(corpus.starts[windows], sample.tokens + 1 - reach)
+    ids = np.concatenate([corpus.ids[first : token + 1] for first, token in zip(firsts, sample.tokens)])
+    snippets = Windows(ids, np.append(0, np.cumsum(sample.tokens + 1 - firsts)), corpus.openings[windows])
+    again = np.zeros(len(firsts))
+    for tokens, values in run_windows(placed.model, [placed.reads], snippets):
+        is_last = np.isin(tokens + 1, snippets.starts)
+        numbers = snippets.starts.searchsorted(tokens[is_last], "right") - 1
+        codes = placed.dictionary.transform(values[placed.reads][np.flatnonzero(is_last)])
+        again[numbers] = codes[np.arange(len(numbers)), sample.features[numbers]]
+    return (np.median((again / sample.values).reshape(-1, LOCAL_SAMPLE), axis=1) > 0.5).tolist()
+
+
+def differences(
+    placed: PlacedDictionary,
+    texts: GroupedCorpus,
+    firings: Firings,
+    lengths: np.ndarray,
+    strata: np.ndarray,
+    alpha: float,
+) -> pd.DataFrame:
+    """The features that are commoner in a group, surest first. Groups go by their numbers."""
+    table = tested(firings, lengths, strata, texts.groups, alpha)
+    level = np.log(min(alpha, USUAL_ALPHA))
+    unmatched = table[(table["matched"] > level) & (table["handicapped"] < table["matched"].clip(upper=0))]
+    is_local = np.array(_is_local(placed, texts, firings, unmatched), bool)
+    table.loc[unmatched.index[~is_local], "handicapped"] = np.inf
+    table["log_p"] = table[TESTS].min(axis=1)
+    table["p_value"] = np.exp(table["log_p"].clip(upper=0))
+    return table[table["p_value"] <= alpha].sort_values(["log_p", "feature"], ignore_index=True)
 
 
 def _examples(
@@ -113,8 +165,7 @@ def _examples(
     """For each row, the strongest passages from different documents of its group."""
     corpus, wanted = texts.corpus, []
     for row, feature, group in zip(rows.index, rows["feature"], rows["group"]):
-        candidates = firings[np.arange(*firings.features.searchsorted([feature, feature + 1]))]
-        candidates = candidates[texts.groups[candidates.documents] == group]
+        candidates = _of_row(firings, texts, feature, group)
         wanted += [(row, feature, token) for token in candidates.tokens[np.argsort(-candidates.values)[:EXAMPLES]]]
     examples: dict[int, list[Json]] = {row: [] for row in rows.index}
     if not wanted:
@@ -180,7 +231,7 @@ def compare(
         for note in notes if verbose else []:
             console.print(note)
         firings, peaks = strong_firings(placed, grouped, lengths, verbose)
-        numbered = differences(firings, strata, grouped.groups, alpha)
+        numbered = differences(placed, grouped, firings, lengths, strata, alpha)
         titles = {feature: catalogue.titles.get(feature, "") for feature in sorted(set(numbered["feature"].tolist()))}
         names = [grouped.names[group] for group in numbered["group"]]
         table = numbered.assign(label=numbered["feature"].map(titles), group=names)[COLUMNS]

@@ -1,18 +1,24 @@
-"""Whether a feature is in more of a group's documents than of other documents of the same lengths.
+"""Whether a feature is in more of a group's documents than their lengths explain. There are two tests.
 
-Documents are put in strata by length. If the group makes no difference, the number of a stratum's documents that have
-the feature and are in the group is hypergeometric. The test is of the sum over strata, as in Cochran, Mantel and
-Haenszel's. Its normal approximation is far too bold for a rare feature at the levels that thousands of tests need, so
-the tail is found by a saddlepoint approximation (Lugannani and Rice, with Daniels's second continuity correction).
+Matched. Documents are put in strata by length. If the group makes no difference, the number of a stratum's documents
+that have the feature and are in the group is hypergeometric. The test is of the sum over strata, as in Cochran, Mantel
+and Haenszel's. Its normal approximation is far too bold for a rare feature at the levels that thousands of tests need,
+so the tail is found by a saddlepoint approximation (Lugannani and Rice, with Daniels's second continuity correction).
+
+Handicapped. Matching cannot see a topic that makes its documents longer than any others. But a document that is r times
+as long is at most r times as likely to have a feature, if that depends only on nearby words. So this test gives the
+group the benefit of all its extra length, and asks whether it still has too many of the feature's documents.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
-from scipy.special import erfcx, gammaln, log_ndtr
+from scipy.special import bdtrc, erfcx, gammaln, log_ndtr
 
 LEAST_Z = 1.0  # a smaller excess is given a p-value of 1, which it would reach in any adjustment
+OPENING_TOKENS = 4  # they have so little context that most features cannot fire on them
+N_QUANTILES = 1000
 NEWTON_STEPS, LONGEST_STEP = 100, 1.0
 
 
@@ -37,6 +43,14 @@ def matched_lengths(lengths: np.ndarray, groups: np.ndarray) -> np.ndarray:
         quantiles = (np.arange(len(documents)) + 0.5) / len(documents)
         cuts[documents] = np.min([lengths[other[(quantiles * len(other)).astype(int)]] for other in members], axis=0)
     return cuts
+
+
+def length_advantage(lengths: np.ndarray, in_group: np.ndarray) -> float:
+    """At least 1. Where the group's documents are the shorter, at any quantile, that is not counted."""
+    usable = np.maximum(1, lengths - OPENING_TOKENS)
+    quantiles = (np.arange(N_QUANTILES) + 0.5) / N_QUANTILES
+    inside, outside = (np.quantile(usable[side], quantiles) for side in (in_group, ~in_group))
+    return float(np.maximum(inside, outside).sum() / outside.sum())
 
 
 def _log_choose(n: np.ndarray, k: np.ndarray) -> np.ndarray:
@@ -83,18 +97,19 @@ def log_tails(observed: np.ndarray, present: np.ndarray, inside: np.ndarray, siz
 
 @dataclass
 class Enrichment:
-    """For each feature: its share of the group's documents, of others of their lengths, and one side's log p-value."""
+    """For each feature: its share of the group's documents and of the others, and each test's one-sided log p-value."""
 
     rate: np.ndarray
     other_rate: np.ndarray
-    log_p: np.ndarray
+    matched: np.ndarray
+    handicapped: np.ndarray
 
 
 class Presence:
     """Which features each document has, as a sparse (documents, features) matrix of ones."""
 
-    def __init__(self, matrix: sparse.csr_array, strata: np.ndarray) -> None:
-        self.matrix, self.strata, self.sizes = matrix, strata, np.bincount(strata)
+    def __init__(self, matrix: sparse.csr_array, lengths: np.ndarray, strata: np.ndarray) -> None:
+        self.matrix, self.lengths, self.strata, self.sizes = matrix, lengths, strata, np.bincount(strata)
         self._everywhere = self._counts(np.arange(len(strata)))
 
     def _counts(self, documents: np.ndarray) -> np.ndarray:
@@ -103,17 +118,25 @@ class Presence:
         chosen = sparse.csr_array((np.ones(len(documents), np.int64), places), (len(self.sizes), len(self.strata)))
         return (chosen @ self.matrix).toarray().T
 
-    def enrichment(self, in_group: np.ndarray) -> Enrichment:
+    def _matched(self, in_group: np.ndarray, counts: np.ndarray) -> np.ndarray:
         inside = np.bincount(self.strata[in_group], minlength=len(self.sizes))
         shared = (inside > 0) & (inside < self.sizes)
-        inside, sizes = inside[shared], self.sizes[shared]
-        present, counts = self._everywhere[:, shared], self._counts(np.flatnonzero(in_group))[:, shared]
-        observed, share = counts.sum(1), inside / sizes
+        inside, sizes, present = inside[shared], self.sizes[shared], self._everywhere[:, shared]
+        observed, share = counts[:, shared].sum(1), inside / sizes
         excess = observed - 0.5 - present @ share
         variance = (present * (sizes - present)) @ (share * (1 - share) / (sizes - 1))
         tested = excess > LEAST_Z * np.sqrt(variance)
         log_p = np.zeros(len(observed))
         if tested.any():
             log_p[tested] = log_tails(observed[tested], present[tested], inside, sizes)
-        n_matched = max(1, inside.sum())
-        return Enrichment(observed / n_matched, (present - counts) @ (inside / (sizes - inside)) / n_matched, log_p)
+        return log_p
+
+    def enrichment(self, in_group: np.ndarray) -> Enrichment:
+        counts = self._counts(np.flatnonzero(in_group))
+        observed, total = counts.sum(1), self._everywhere.sum(1)
+        n_inside, n_outside = np.count_nonzero(in_group), np.count_nonzero(~in_group)
+        weight = n_inside * length_advantage(self.lengths, in_group)
+        tails = bdtrc(observed - 1, total, weight / (weight + n_outside))
+        handicapped = np.log(np.maximum(tails, np.finfo(float).tiny))
+        rates = observed / n_inside, (total - observed) / n_outside
+        return Enrichment(*rates, self._matched(in_group, counts), handicapped)

@@ -78,8 +78,8 @@ class GroupReader:
                 members = list(self._parts(members[0]))
             if len(members) < LEAST_DOCUMENTS:
                 raise InputError(
-                    f"{name} has {len(members)} documents, but each side needs at least {LEAST_DOCUMENTS}: a difference "
-                    "is tested across them. Give more, or one file, whose paragraphs are then the documents."
+                    f"{name} has {len(members)} documents, but each side needs at least {LEAST_DOCUMENTS}. "
+                    "Give more, or one file, whose paragraphs are then the documents."
                 )
             grouped += [replace(member, group=name) for member in members]
         return grouped
@@ -93,7 +93,7 @@ class GroupReader:
         if not 2 <= len(sizes) - len(small) <= MOST_GROUPS:
             counts = ", ".join(f"{group!r} has {size:,}" for group, size in sizes.most_common(MOST_NAMED))
             raise InputError(
-                f"the column {by!r} must make from 2 to {MOST_GROUPS:,} groups of at least {LEAST_DOCUMENTS} documents, "
+                f"{by!r} must make from 2 to {MOST_GROUPS:,} groups of at least {LEAST_DOCUMENTS} documents, "
                 f"but makes {len(sizes) - len(small):,} ({counts or 'it is empty'}). Give more rows, or another --by."
             )
         if small:
@@ -102,7 +102,7 @@ class GroupReader:
 
 
 class GroupedCorpus:
-    """The documents that have any tokens. Document d is tokens starts[d] to starts[d + 1], and is in names[groups[d]]."""
+    """Document d is tokens starts[d] to starts[d + 1], and is in the group names[groups[d]]. None is blank."""
 
     def __init__(self, members: list[Document], tokenizer: Tokenizer, context: int) -> None:
         self.corpus = Corpus.of_documents(tokenizer, members, context)

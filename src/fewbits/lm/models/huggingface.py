@@ -31,19 +31,20 @@ NOT_OF_THE_MODEL = "transformers_version", "_name_or_path", "_commit_hash"
 class _OneDnnProducts(TorchFunctionMode):
     """Sends a model's linear layers through `products.linear`, or through weights that are already `packed`."""
 
-    def __init__(self, packed: dict[int, Tensor] | None) -> None:
+    def __init__(self, packed: dict[Tensor, Tensor] | None) -> None:
         super().__init__()
         self._packed = packed
 
-    def _linear(self, x: Tensor, weight: Tensor, bias: Tensor | None, is_parameter: bool) -> Tensor:
-        packed, n_rows = self._packed, x[..., 0].numel()
-        if packed is None or not is_parameter or not x.dtype == weight.dtype == torch.float32:
+    def _linear(self, x: Tensor, weight: Tensor, bias: Tensor | None, parameter: Tensor) -> Tensor:
+        """`weight` is `parameter` or its transpose."""
+        packed = self._packed
+        if packed is None or type(parameter) is not nn.Parameter or not x.dtype == weight.dtype == torch.float32:
             return linear(x, weight, bias)
-        if weight.data_ptr() not in packed:
-            if sum(other.numel() for other in packed.values()) + weight.numel() > MOST_PACKED_WEIGHTS:
+        if parameter not in packed:
+            if sum(other.numel() for other in packed) + weight.numel() > MOST_PACKED_WEIGHTS:
                 return linear(x, weight, bias)
-            packed[weight.data_ptr()] = torch.ops.mkldnn._reorder_linear_weight(weight.detach().contiguous(), n_rows)
-        return torch.ops.mkldnn._linear_pointwise(x, packed[weight.data_ptr()], bias, "none", [], "")
+            packed[parameter] = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), x[..., 0].numel())
+        return torch.ops.mkldnn._linear_pointwise(x, packed[parameter], bias, "none", [], "")
 
     def __torch_function__(self, func: Any, types: object, args: tuple = (), kwargs: dict | None = None) -> object:
         if func in (nn.functional.linear, torch.addmm) and len(args) == 3 and not kwargs:
@@ -51,7 +52,7 @@ class _OneDnnProducts(TorchFunctionMode):
             if type(weight) in (nn.Parameter, Tensor) and weight.ndim == 2 and (bias is None or bias.ndim == 1):
                 if weight.is_cpu and weight.itemsize == 2 and not _is_native(weight.dtype) and x[..., 0].numel() > 4:
                     return linear(x.float(), weight.float(), None if bias is None else bias.float()).to(x.dtype)
-                return self._linear(x, weight, bias, isinstance(args[2 if func is torch.addmm else 1], nn.Parameter))
+                return self._linear(x, weight, bias, args[2 if func is torch.addmm else 1])
         return func(*args, **(kwargs or {}))
 
 
@@ -103,7 +104,7 @@ class HuggingFaceModel(LanguageModel):
         stacks = [m for m in self.network.get_decoder().modules() if isinstance(m, nn.ModuleList)]
         self._blocks = next((stack for stack in stacks if len(stack) == self.n_layers), nn.ModuleList())
         self._points: dict[Site, HookPoint] = {}
-        self._packed: dict[int, Tensor] | None = None
+        self._packed: dict[Tensor, Tensor] | None = None
         if not self._blocks or not self._is_causal():
             raise InputError(f"{name} is not a causal language model made of one stack of blocks.")
 

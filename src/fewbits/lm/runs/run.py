@@ -12,7 +12,7 @@ import numpy as np
 
 from fewbits.dictionary.base import Dictionary
 from fewbits.estimator import load_model, seed_from
-from fewbits.io.documents import PromptLike, Source, document
+from fewbits.io.documents import PromptLike, Source, Texts, document
 from fewbits.io.model_files import digest
 from fewbits.io.outputs import Json, Location, read_json
 from fewbits.lm.models.load import StudiedModel
@@ -188,6 +188,39 @@ class Run:
         if self._search is None or self._search.placed is not self.placed:
             self._search = FeatureSearch(self.placed, self.catalogue, self.settings["context"], self.settings["tokens"])
         return self._search.search(queries, n)
+
+    def compare(
+        self,
+        texts: Texts,
+        other_texts: Texts | None = None,
+        *,
+        column: str | None = None,
+        by: str | None = None,
+        alpha: float = 0.05,
+        encoding: str = "utf-8",
+        out: Location | None = None,
+        overwrite: bool = False,
+        verbose: bool = True,
+    ) -> "pd.DataFrame":
+        """The features that are commoner in one body of text, or group of rows, than in the others; the surest first.
+
+        The columns are feature, label, group, rate, other_rate and p_value. `out` is an .html page or a .csv file.
+
+        Parameters
+        ----------
+        column
+            The column of a table that holds the text. By default its only column of sentences.
+        by
+            The column to group a table's rows by. Each group is compared with all the others.
+        alpha
+            The largest adjusted p-value to list.
+        encoding
+            The encoding of files that have no byte-order mark.
+        """
+        from fewbits.lm.analysis.compare import compare
+
+        run = self.placed, self.catalogue, self.settings["context"]
+        return compare(*run, texts, other_texts, column, by, alpha, encoding, out, overwrite, verbose)
 
     def explain(
         self, prompt: PromptLike, target: str | None = None, versus: str | None = None, *, n: int = MEASURED
