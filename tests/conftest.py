@@ -5,6 +5,11 @@ import tempfile
 import pytest
 from hypothesis import settings
 
+# Without a GPU, Triton's kernels run under its interpreter. It reads this when it is first imported.
+if not shutil.which("nvidia-smi"):
+    os.environ.setdefault("TRITON_INTERPRET", "1")
+os.environ["SPARSIFY_DISABLE_TRITON"] = "1"  # it is given tensors on the CPU
+
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 

@@ -136,8 +136,9 @@ def test_candidates(fused, plain, options, in_slabs, monkeypatch):
     assert not actual.values[actual.starts[-1] :].any()
 
 
+@torch.inference_mode()
 def test_scores_follow_the_encoder_however_it_changes(fused):
-    x, encoder, bias = normal(4, 16), normal(24, 16), torch.zeros(24, device=DEVICE)
+    x, encoder, bias = normal(4, 16), fused.put(normal(24, 16).cpu().numpy()), torch.zeros(24, device=DEVICE)
     codes = fused.candidates(x, encoder, bias, 1)
     moments, rates = torch.zeros(24, 2, 16, device=DEVICE), torch.ones(24, device=DEVICE)
     for change in (

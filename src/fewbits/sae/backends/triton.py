@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from math import ceil
 from typing import TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -48,6 +49,10 @@ class TritonPrimitives(TorchPrimitives):
         self._layout: tuple[Tensor, ByFeature] | None = None
         self._rows: tuple[Tensor, Tensor] | None = None
         self._sorted_rows: tuple[Tensor, ByFeature, Tensor] | None = None
+
+    @torch.inference_mode(False)  # in that mode, PyTorch would not count changes to the encoder
+    def put(self, array: np.ndarray | Tensor) -> Tensor:
+        return super().put(array)
 
     def replayed(self, function: Callable[..., Result]) -> Callable[..., Result]:
         self.padded = True
