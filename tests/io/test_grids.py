@@ -169,6 +169,11 @@ def test_no_row_of_a_table_is_taken_for_a_title(saved, rows, width, title, separ
     assert (list(table), table.to_numpy().tolist()) == (names, rows)
 
 
+def test_spaces_after_every_separator_are_padding(saved):
+    assert TableFile(saved('n, text\n1,"a, b"\n2, c\n')).whole()["text"].tolist() == ["a, b", "c"]
+    assert TableFile(saved("n,text\n1,a\n2, c\n")).whole()["text"].tolist() == ["a", " c"]
+
+
 def test_long_cells_and_bare_quotation_marks(saved):
     book = "A line, of a book.\n" * 20_000
     assert TableFile(saved(pd.DataFrame({"n": [1, 2], "text": book}).to_csv(index=False))).whole()["text"][2] == book

@@ -88,8 +88,9 @@ class _Trial:
         if not width or (self.dialect.separator == " " and not are_numbers):
             return 0, False, False
         evenness = sum(len(cells) == width for cells in rows) / (len(rows) + self.failed)
-        padded_throughout = all(cell[:1] in " " for cells in rows if len(cells) == width for cell in cells[1:50])
-        return evenness, are_numbers, self.dialect.padded or not padded_throughout
+        first = next(cells for cells in rows if len(cells) == width)
+        keeps_padding = not self.dialect.padded and all(cell.startswith(" ") for cell in first[1:])
+        return evenness, are_numbers, not keeps_padding
 
     def is_one_column(self) -> bool:
         """Whether the separator is only the punctuation of sentences, under one name."""
