@@ -42,7 +42,7 @@ def test_labels_show_everywhere(mine, command):
     assert "purple elephants" in command("steer", mine.folder, "--feature", feature, "--prompt", "a", "--length", 2)[1]
     assert "purple elephants" in command("label", mine.folder)[1]
     mine.label(feature, "")
-    assert not mine.labels and "→" in mine.titles[feature]
+    assert not mine.labels and mine.titles[feature] == mine.page(feature)["title"]
 
 
 def test_labels_in_bulk_and_the_users_own_columns(mine, command, tmp_path):

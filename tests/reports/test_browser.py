@@ -193,7 +193,7 @@ def test_awkward_tokens_stay_text(page, run):
 
 def test_silent_and_rare_features_say_so(page, run, tmp_path):
     usual = run.page(0) | {"weaker": [[], [], []], "nearest": []}
-    silent = usual | {"count": 0, "peak": 0, "tokens": [], "strongest": [], "histogram": [0] * 24}
+    silent = usual | {"count": 0, "peak": 0, "title_tokens": [[], []], "strongest": [], "histogram": [0] * 24}
     rare = usual | {"strongest": usual["strongest"][:2]}
     pages = enumerate([silent, rare])
     write_report(tmp_path, run.settings, run.metrics, [], pages, place="", dictionary="", run_name="")

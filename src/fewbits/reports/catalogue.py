@@ -44,13 +44,13 @@ def distinct(tokens: list[str], most: int) -> list[str]:
 
 def title_tokens(page: Json) -> tuple[list[str], list[str]]:
     """The main tokens that a feature fires on, and those that it promotes."""
-    promoted = [token for token, _ in page["promotes"]] if page["count"] else []
-    return distinct(page["tokens"], page.get("title_length", TITLE_FIRES)), distinct(promoted, TITLE_PROMOTES)
+    fires, promotes = page.get("title_tokens") or (page["tokens"][:TITLE_FIRES], [])  # runs before 0.3.0 have none
+    return fires, promotes
 
 
 def title(page: Json) -> str:
     fires, promotes = (" ".join(token.strip() or ascii(token) for token in side) for side in title_tokens(page))
-    return f"{fires} → {promotes}" if fires else "never fires"
+    return f"{fires} → {promotes}" if promotes else fires or "never fires"
 
 
 class SearchEntry(NamedTuple):
@@ -71,9 +71,9 @@ def search_entry(page: Json) -> SearchEntry:
         end = "" if tokens[peak][-1:].isspace() else WORD_END.findall(after)[0]
         if re.search(r"\w", tokens[peak]):
             words[start + tokens[peak] + end] += 1
-    main = title_tokens(page)[0]
+    main, followers = title_tokens(page)
     fires = [*main, *(word for word, _ in words.most_common()), *page["tokens"]]
-    promoted = [token for token, _ in page["promotes"]] if page["count"] else []
+    promoted = [*followers, *(token for token, _ in page["promotes"] if page["count"])]
     return SearchEntry(distinct(fires, len(fires)), distinct(promoted, len(promoted)), list(snippets))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import pairwise
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -12,15 +13,17 @@ from fewbits.lm.activations.store import Activations
 from fewbits.lm.analysis.firings import PER_BAND, Firings
 from fewbits.lm.analysis.interventions import PlacedDictionary
 from fewbits.lm.analysis.promotion import final_effects
-from fewbits.reports.catalogue import TITLE_FIRES, TITLE_PROMOTES, folded, title_tokens
+from fewbits.reports.catalogue import TITLE_FIRES, TITLE_PROMOTES, distinct, folded, title_tokens
 from fewbits.reports.features import STRONGEST
 from fewbits.runtime.progress import progress
 from fewbits.runtime.threads import blocks
 from fewbits.training.products import linear
 
+T = TypeVar("T")
 BEFORE, AFTER = 16, 8  # tokens of context
 LOGIT_TOKENS, NEIGHBOURS = 10, 6
 TITLE_WEIGHT = 0.04  # of the first word's: lighter words stay out of the title
+CLEAR_EFFECT = 2  # standard deviations of a feature's effects on all tokens
 BLOCK_FEATURES, MEASURED_FEATURES = 256, 4096
 
 
@@ -31,7 +34,7 @@ def _rounded(values: np.ndarray) -> np.ndarray:
     return np.rint(values * scales) / scales
 
 
-def _largest(scores: Tensor, names: list, count: int, sign: int = 1) -> list[list[tuple[object, float]]]:
+def _largest(scores: Tensor, names: list[T], count: int, sign: int = 1) -> list[list[tuple[T, float]]]:
     values, places = scores.topk(min(count, scores.shape[1]), largest=sign > 0)
     rows = zip(places.tolist(), _rounded(values.cpu().numpy()).tolist())
     return [[(names[place], value) for place, value in zip(*row)] for row in rows]
@@ -74,10 +77,26 @@ def _examples(firings: Firings, part: slice) -> Iterator[Json]:
     return ({"strongest": strongest, "weaker": weaker} for strongest, *weaker in groups)
 
 
+def _followers(firings: Firings, part: slice, logits: Tensor, readable: np.ndarray) -> list[list[str]]:
+    """The tokens that each feature clearly promotes and that do follow it in the text.
+
+    The largest changes in logit are often those of tokens too unlikely to matter, which make poor titles.
+    """
+    kinds = firings.next_kinds[part]
+    columns = readable.searchsorted(kinds).clip(max=len(readable) - 1)
+    effects = logits.gather(1, torch.from_numpy(columns).to(logits.device)) / logits.std(1, keepdim=True)
+    scores = (effects.cpu().numpy() - CLEAR_EFFECT) * firings.next_weights[part] ** 0.25 * (readable[columns] == kinds)
+    orders = np.argsort(-scores, axis=1)[:, : 2 * TITLE_PROMOTES]
+    return [
+        [firings.token_texts[row[place]] for place in order if score[place] > 0]
+        for row, score, order in zip(kinds.tolist(), scores.tolist(), orders.tolist())
+    ]
+
+
 def _summaries(placed: PlacedDictionary, activations: Activations, firings: Firings, pages: np.ndarray) -> list[Json]:
     """All of each page but its examples."""
     # Tokens that the text lacks are left out: a model's barely trained ones would head every list.
-    readable = [place for place, text in enumerate(firings.token_texts) if "\ufffd" not in text]
+    readable = np.flatnonzero(["\ufffd" not in text for text in firings.token_texts])
     token_texts = [firings.token_texts[place] for place in readable]
     unembedding = placed.model.unembedding[firings.vocabulary[readable].tolist()].float()
     unembedding -= unembedding.mean(0)
@@ -89,18 +108,21 @@ def _summaries(placed: PlacedDictionary, activations: Activations, firings: Firi
     for part in blocks(len(pages), BLOCK_FEATURES):
         logits, cosines = linear(effects[part], unembedding), linear(atoms[part], atoms)
         cosines.diagonal(part.start).fill_(-2)
-        for feature, promotes, suppresses, nearest in zip(
+        for feature, followers, promotes, suppresses, nearest in zip(
             range(part.start, part.stop),
+            _followers(firings, part, logits, readable),
             _largest(logits, token_texts, LOGIT_TOKENS),
             _largest(logits, token_texts, LOGIT_TOKENS, sign=-1),
             _largest(cosines, numbers, min(NEIGHBOURS, len(pages) - 1)),
         ):
             count = int(firings.histograms[feature].sum())
+            tokens = [firings.spellings[word] for word in firings.main_words[feature].tolist() if word >= 0]
+            promoted = followers or [token for token, _ in promotes if count and not token[:1].islower()]  # no endings
             summary = {
                 "count": count,
                 "peak": peaks[feature],
-                "tokens": [firings.spellings[word] for word in firings.main_words[feature].tolist() if word >= 0],
-                "title_length": int(lengths[feature]),
+                "tokens": tokens,
+                "title_tokens": [tokens[: lengths[feature]], distinct(promoted, TITLE_PROMOTES)],
                 "histogram": firings.histograms[feature].tolist(),
                 "promotes": promotes if count else [],
                 "suppresses": suppresses if count else [],
@@ -127,10 +149,10 @@ def describe_features(
         for part in blocks(len(pages), BLOCK_FEATURES):
             for summary, share, examples in zip(summaries[part], shares[part], _examples(firings, part)):
                 page = summary | examples | {"explained": share}
-                if not page["tokens"] or "\ufffd" in "".join(page["tokens"][: page["title_length"]]):
+                if not page["tokens"] or "\ufffd" in "".join(page["title_tokens"][0]):
                     # It fires only on held-out text, or on parts of characters, which the examples show whole.
                     peaks = [example["tokens"][example["peak"]] for example in page["strongest"]]
                     page["tokens"] = sorted(dict.fromkeys(peaks), key=peaks.count, reverse=True)
-                    page |= {"title_length": TITLE_FIRES, "explained": None}
+                    page["title_tokens"][0], page["explained"] = distinct(page["tokens"], TITLE_FIRES), None
                 yield page
             update(part.stop / len(pages))

@@ -16,7 +16,7 @@ from fewbits.runtime.threads import blocks, map_blocks
 
 BANDS, PER_BAND, BINS = 3, 3, 24
 SPARE = 3  # more in each band, since some will repeat a stronger example
-MAIN_WORDS = 16
+MAIN_WORDS, NEXT_KINDS = 16, 48
 PHRASE = range(-5, 3)  # two passages repeat each other if these tokens round their peaks are the same
 
 
@@ -31,6 +31,7 @@ def _phrase_hashes(ids: np.ndarray, starts: np.ndarray) -> np.ndarray:
 class Firings:
     """Features go by their place in `pages`, and tokens by their number in the corpus; -1 is none.
 
+    A token's kind is its place in `vocabulary`, and `next_kinds` are those that most often follow a feature's firing.
     Tokens that differ only in case or in spaces are one word. `spellings[word]` is its commonest form.
     """
 
@@ -43,6 +44,7 @@ class Firings:
         self.strongest = np.full((n_features, STRONGEST), -1)
         self.banded = np.full((n_features, BANDS, PER_BAND + SPARE), -1)
         self.main_words = np.full((n_features, MAIN_WORDS), -1)
+        self.next_kinds = np.full((n_features, NEXT_KINDS), -1)
         self._phrases = _phrase_hashes(self.corpus.ids, self.corpus.starts)
         self.vocabulary, kinds, counts = np.unique(self.corpus.ids, return_inverse=True, return_counts=True)
         self.token_texts = activations.model.tokenizer.spell(self.vocabulary.tolist())
@@ -64,9 +66,15 @@ class Firings:
             order = np.argsort(self.words[: self.corpus.n_train], kind="stable")
             self.word_weights = main_words(*self.codes, self.words, order, self.main_words)
 
+        def rank_next_kinds() -> None:
+            followed = np.delete(np.arange(len(kinds)), self.corpus.starts[1:] - 1)
+            followed = followed[followed < self.corpus.n_train]
+            order = followed[np.argsort(kinds[followed + 1], kind="stable")]
+            self.next_weights = main_words(*self.codes, np.roll(kinds, -1), order, self.next_kinds)
+
         with progress("Finding examples", verbose) as update:
             self.codes = self._all_codes(code, activations, pages, update)
-            map_blocks(lambda job: (count, rank_words)[job.start](), 2, 1)
+            map_blocks(lambda job: (count, rank_words, rank_next_kinds)[job.start](), 3, 1)
 
     def _all_codes(
         self,

@@ -22,7 +22,9 @@ from fewbits.runtime.errors import InputError
 
 LONGEST_QUERY = 20_000  # characters
 MOST_WORDS = 64
-FIRING, NEARNESS, PROMOTION, SPELLING, LABEL = 1.0, 1.0, 0.4, 0.5, 3.0  # the weights of the evidence
+FIRING, NEARNESS, PROMOTION, SPELLING, LABEL = 1.5, 1.0, 0.4, 0.3, 3.0  # the weights of the evidence
+OPENINGS, NEUTRAL = ("They spoke of the ", "There was ", "And then, "), "thing"
+RARE, ENDING = 300, 0.6  # a feature that fires on one token in RARE has full weight, and one of endings this much
 MAIN_WORDS = 8
 WHITENING_ROWS = 16384
 WORD = re.compile(r"\w+(?:['’]\w+)*|[^\w\s]+")
@@ -44,7 +46,9 @@ class FeatureSearch:
             self.titles.append(title_tokens(page)[0])
         self.features, self.peaks = np.array(features), np.array(peaks)
         # A feature that fires everywhere says little about any query.
-        self.rarity = np.log(n_tokens / np.clip(counts, n_tokens / 300, n_tokens)) / np.log(300)
+        self.relevance = np.log(n_tokens / np.clip(counts, n_tokens / RARE, n_tokens)) / np.log(RARE)
+        # Nor does one that fires on the endings of words.
+        self.relevance *= [ENDING if title and title[0][:1].islower() else 1 for title in self.titles]
 
     @cached_property
     def _whitening(self) -> tuple[torch.Tensor, torch.Tensor]:
@@ -66,7 +70,7 @@ class FeatureSearch:
         return _unit(pooling @ _unit(vectors.numpy()))
 
     def _means(self, lists: list[list[str]]) -> np.ndarray:
-        """Each list's vector, in which earlier words weigh more. It is short if they have little in common."""
+        """A unit vector for each list, in which earlier words weigh more."""
         numbers: dict[str, int] = {}
         columns = [numbers.setdefault(folded(word), len(numbers)) for words in lists for word in words]
         weights = [0.8**rank for words in lists for rank in range(len(words))]
@@ -82,19 +86,31 @@ class FeatureSearch:
     def _promotes(self) -> np.ndarray:
         return self._means([entry.promotes for entry in self.entries])
 
-    def _firing(self, texts: list[str], weights: list[float]) -> tuple[np.ndarray, list[str]]:
-        """How strongly each feature fires on the texts, as a share of its peak, and on which token it does so most."""
-        documents = [document(text) for text in texts]
-        corpus = Corpus.of_documents(self.placed.model.tokenizer, documents, self.context)
-        codes = corpus_codes(self.placed, corpus)[:, self.features].tocoo()
-        shares = (codes.data / self.peaks[codes.col]).clip(0, 1)
-        by_text = np.zeros((len(texts), len(self.features)))
-        np.maximum.at(by_text, (corpus.document_of(codes.row), codes.col), shares)
-        strongest = dict(zip(*(array[np.argsort(shares)].tolist() for array in (codes.col, codes.row))))
-        places = [""] * len(self.features)
-        for feature, token in strongest.items():
-            places[feature] = "".join(corpus.whole_characters(token, token + 1)[0]).strip()
-        return np.average(by_text, 0, weights), places
+    def _firing(self, queries: list[str], words: list[str], weights: np.ndarray) -> np.ndarray:
+        """(words, features): how strongly each fires at the word's end, as a share of its peak, times its weight.
+
+        A word is read after a few neutral ones, since some features fire on whatever comes first. Those that fire on
+        a neutral word in its place are discounted.
+        """
+        texts = [opening + word for opening in OPENINGS for word in (*words, NEUTRAL)]
+        texts += [OPENINGS[-1] + query.strip() + "\n" for query in queries]
+        corpus = Corpus.of_documents(self.placed.model.tokenizer, map(document, texts), self.context)
+        codes = corpus_codes(self.placed, corpus)[:, self.features]
+        owners = corpus.document_of(np.arange(len(corpus.ids)))
+
+        def shares(tokens: np.ndarray) -> np.ndarray:
+            return (codes[tokens].toarray() / self.peaks).clip(0, 1)
+
+        last_tokens = owners.searchsorted(np.arange(len(texts) - len(queries)), "right") - 1
+        alone = shares(last_tokens).reshape(len(OPENINGS), len(words) + 1, -1)
+        firing = (alone[:, :-1] - alone[:, -1:]).clip(min=0).mean(0)
+        in_context, numbers = np.zeros_like(firing), {folded(word): number for number, word in enumerate(words)}
+        start = int(corpus.ends[last_tokens[-1]]) + len(OPENINGS[-1])
+        for match in WORD.finditer(corpus.text, start):
+            if (number := numbers.get(folded(match[0]))) is not None:
+                (share,) = shares(corpus.ends.searchsorted([match.end()]))
+                in_context[number] = np.maximum(in_context[number], share - alone[-1, -1])
+        return (firing + in_context) / 2 * weights[:, None]
 
     def _word_weights(self, words: list[str]) -> np.ndarray:
         """Words that are among the main tokens of many features, such as "and", say little of the topic."""
@@ -108,8 +124,7 @@ class FeatureSearch:
         words = list(as_typed)[:MOST_WORDS]
         weights = self._word_weights(words)
         weights /= weights.sum()
-        texts = [" " + query.strip() for query in queries] + [" " + as_typed[word] for word in words]
-        firing, places = self._firing(texts, [1 / len(queries)] * len(queries) + weights.tolist())
+        firing = self._firing(queries, [as_typed[word] for word in words], weights)
         meaning = _unit(weights @ self._vectors(words))
 
         def spelled(lists: list[list[str]]) -> np.ndarray:
@@ -121,9 +136,9 @@ class FeatureSearch:
         in_label = np.array([_label_match(labels.get(f, ""), words, weights) for f in self.features.tolist()])
         evidence = np.stack(
             [
-                FIRING * firing * self.rarity,
+                FIRING * firing.sum(0) * self.relevance,
                 (NEARNESS * (self._fires_on @ meaning) + SPELLING * spelled([e.fires for e in self.entries]))
-                * self.rarity,
+                * self.relevance,
                 PROMOTION * (self._promotes @ meaning + spelled([e.promotes for e in self.entries])),
                 LABEL * in_label,
             ]
@@ -134,7 +149,7 @@ class FeatureSearch:
         def reason(place: int) -> str:
             entry = self.entries[place]
             texts = (
-                f"fires on {places[place]!r} in the query",
+                f"fires on {as_typed[words[firing[:, place].argmax()]]!r} in the query",
                 f"fires on {_first(entry.fires, words)}",
                 f"promotes {_first(entry.promotes, words)}",
                 "its label",
