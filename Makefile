@@ -5,7 +5,8 @@ BIN := .venv/bin
 
 demo: .venv/installed
 	$(BIN)/python examples/python_text.py demo/text
-	$(BIN)/fewbits features EleutherAI/pythia-70m demo/text --out demo/run
+	$(BIN)/fewbits features EleutherAI/pythia-70m demo/text --tokens 200000 --out demo/run --overwrite
+	$(BIN)/fewbits explain demo/run --prompt "try: value = int(text) except" --out demo/why.html --overwrite
 
 test: lint
 	$(BIN)/python -m pytest
