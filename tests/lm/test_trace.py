@@ -1,6 +1,7 @@
 """Graphs are compared with the frozen model run forwards, on its eager attention, with nothing of the tracer's."""
 
 import json
+import shutil
 from functools import cache
 
 import numpy as np
@@ -8,14 +9,14 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import random_transcoders, tiny_language_model, tiny_tokenizer
+from support import TEXTS, random_transcoders, tiny_language_model, tiny_tokenizer
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 import fewbits as fb
 from fewbits.lm.analysis.trace import attribution
 from fewbits.lm.analysis.trace.gain import fold_gain
-from fewbits.lm.analysis.trace.tracing import attribution_graph
+from fewbits.lm.analysis.trace.tracing import attribution_graph, trace
 from fewbits.lm.models.load import language_model
 from fewbits.lm.models.sites import EMBEDDING, FINAL, Site
 
@@ -274,3 +275,25 @@ def test_gemma_scopes_input_before_the_gain():
     np.testing.assert_allclose(fold_gain(transcoder, model, 1).predict(seen[1]), transcoder.predict(seen[0]), atol=1e-3)
     with pytest.raises(fb.InputError, match="RMS norm"):
         fold_gain(transcoder, model_of("gpt2"), 1)
+
+
+def test_the_command_traces_a_sweep_with_its_labels(layers, run, tmp_path, command):
+    sweep = fb.load(shutil.copytree(layers.folder, tmp_path / "sweep"))
+    leader = sweep.trace(PROMPT).nodes.query("kind == 'feature'").nlargest(1, "influence").iloc[0]
+    assert leader["label"] == sweep.runs[leader["layer"]].titles[leader["feature"]]
+    sweep.runs[leader["layer"]].label(int(leader["feature"]), "a name of mine")
+    arguments = "--prompt", PROMPT, "--out", tmp_path / "graph.html"
+    status, printed, _ = command("trace", sweep.folder, *arguments, "--max-features", 30)
+    assert status == 0 and "the 30 most influential are kept" in printed
+    assert "a name of mine" in (tmp_path / "graph.html").read_text("utf-8")
+    assert "exists" in command("trace", sweep.folder, *arguments)[2]
+    assert "--site transcoder" in command("trace", run.folder, *arguments, "--overwrite")[2]
+    with pytest.raises(fb.InputError, match="each of the model's 3 layers"):
+        trace(sweep.runs[1:], PROMPT)
+
+
+def test_exported_transcoders_give_the_same_graph(layers, tiny_model, tmp_path):
+    fb.export(layers, tmp_path / "theirs", "sparsify")
+    sweep = fb.features(tiny_model, TEXTS, tmp_path / "sweep", dictionary=tmp_path / "theirs", context=32, pages=[0])
+    np.testing.assert_allclose(sweep.trace(PROMPT).edges, layers.trace(PROMPT).edges, atol=1e-3)
+    sweep.trace(PROMPT).save(tmp_path / "graph.html")  # though most features have no page

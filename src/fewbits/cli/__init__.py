@@ -23,6 +23,7 @@ COMMANDS = {
     "compare": ("compare:compare", "Find the features that tell bodies of text apart."),
     "label": ("questions:label", "Name features."),
     "steer": ("questions:steer", "Generate text with features raised or removed."),
+    "trace": ("trace:trace", "Draw the attribution graph of a prompt."),
     "export": ("export:export", "Write dictionaries for SAELens, sparsify or circuit-tracer."),
     "encode": ("dictionaries:encode", "Write the sparse codes of some rows."),
     "score": ("densities:score", "Write the likelihood and p-value of each item."),

@@ -1,7 +1,7 @@
 // data.nodes: the tokens and logits, then features and errors by influence, then nodes that only have names.
 // data.links: [target, source, signed influence], the most influential first.
 const { nodes, links } = data;
-const LABELLED = 60, LINKS_PER_NODE = 2.5, LEADING = 8;
+const LABELLED = 60, LINKS_PER_NODE = 1.5, LEADING = 8;
 const ofKind = (kind) => nodes.filter((node) => node.kind === kind);
 const tokens = ofKind("token"), logits = ofKind("logit"), answer = logits[0];
 const nEnds = tokens.length + logits.length, nListed = nEnds + data.covered.length;
@@ -52,7 +52,7 @@ function layOut() {
   rows[1].style.gridColumn = "2 / -1";
   const byPlace = Map.groupBy(shown, (node) => `${node.layer}-${node.position}`);
   for (let layer = answer.layer - 1; layer >= -1; layer--) {
-    const at = (_, position) => box(layer < 0 ? "cell prompt" : "cell", (byPlace.get(`${layer}-${position}`) ?? []).map(button));
+    const at = (_, position) => box("cell", box("group", (byPlace.get(`${layer}-${position}`) ?? []).map(button)));
     rows.push(box("layer", layer < 0 ? "prompt" : `layer ${layer}`), ...tokens.map(at));
   }
   $("grid").style.gridTemplateColumns = `max-content repeat(${tokens.length}, auto)`;
@@ -63,12 +63,12 @@ function layOut() {
   $("shown").textContent = `${count} features and errors, with ${percent(data.covered[count - 1] ?? 0)} of the influence`;
 }
 
-// The strongest links among the nodes that are shown, and each node's strongest on either side.
+// The strongest links among the nodes that are shown, and each feature's or error's strongest on either side.
 function linksToDraw() {
   const isShown = new Set(shown.map((node) => node.index)), fed = new Set(), feeding = new Set();
   const among = links.filter(([target, source]) => isShown.has(target) && isShown.has(source));
   return among.filter(([target, source], rank) => {
-    const isFirst = !fed.has(target) || (source >= nEnds && !feeding.has(source));
+    const isFirst = (target >= nEnds && !fed.has(target)) || (source >= nEnds && !feeding.has(source));
     fed.add(target);
     feeding.add(source);
     return isFirst || rank < LINKS_PER_NODE * (count + 4) || [target, source].includes(chosen?.index);

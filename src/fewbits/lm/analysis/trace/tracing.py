@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 import torch
 
+from fewbits.io.documents import PromptLike
 from fewbits.io.outputs import Json
 from fewbits.lm.analysis.trace import ablation
 from fewbits.lm.analysis.trace.attribution import Attribution
 from fewbits.lm.analysis.trace.graph import Graph
 from fewbits.lm.analysis.trace.influence import influence, scores, scores_without_features
 from fewbits.lm.models.protocol import LanguageModel
-from fewbits.lm.models.tokenizers import Prompt, PromptLike
+from fewbits.lm.models.tokenizers import Prompt
 from fewbits.reports.graph import FeaturePage
 from fewbits.runtime.errors import InputError, check_count
 from fewbits.runtime.memory import gpu_memory
