@@ -51,6 +51,13 @@ def test_one_dictionary_gets_the_same_figures_and_pages(run, tiny_model, tmp_pat
         assert actual["peak"] == pytest.approx(expected["peak"], rel=1e-2)
 
 
+def test_every_mlp_is_replaced_alike(layers, tiny_model, tmp_path):
+    dictionaries = [run.dictionary for run in layers.runs]
+    options = {"dictionary": dictionaries, "context": 32, "cache": tmp_path / "cache", "verbose": False}
+    other = fb.features(tiny_model, TEXTS, tmp_path / "run", device=DEVICE, **options)
+    assert other.metrics["delta_cross_entropy"] == pytest.approx(layers.metrics["delta_cross_entropy"], abs=1e-3)
+
+
 def on_both(folder, model, tmp_path):
     moved, original = fb.load(shutil.copytree(folder, tmp_path / "copy")), fb.load(folder)
     moved.attach(model, device=DEVICE)

@@ -11,19 +11,24 @@ from fewbits.runtime.threads import blocks
 OUTLIER_DISTANCE = 4  # times the usual distance from the median row
 SAMPLE_ROWS = 8192
 Reconstruct = Callable[[np.ndarray], tuple[sparse.csr_array | np.ndarray, np.ndarray]]  # to codes and reconstruction
+Widen = Callable[[np.ndarray], np.ndarray]  # to float64; perhaps to a tensor on a GPU, which has the same operators
 
 
-def ordinary_test(sample: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+def _on_host(rows: np.ndarray) -> np.ndarray:
+    return np.asarray(rows, np.float64)
+
+
+def _squared_lengths(rows: np.ndarray) -> np.ndarray:
+    return (rows[:, None, :] @ rows[:, :, None])[:, 0, 0]
+
+
+def ordinary_test(sample: np.ndarray, widen: Widen = _on_host) -> Callable[[np.ndarray], np.ndarray]:
     """A function that says which rows are not far out. Outliers are at most a twentieth of the sample."""
     centre = np.median(sample[:: max(1, len(sample) // 1024)], axis=0).astype(np.float64)
-
-    def distances(rows: np.ndarray) -> np.ndarray:
-        offsets = rows - centre
-        return np.sqrt(np.einsum("ij,ij->i", offsets, offsets))
-
-    median, high = np.quantile(distances(sample), [0.5, 0.95], method="higher")
-    limit = max(OUTLIER_DISTANCE * median, high) or np.inf
-    return lambda rows: distances(rows) <= limit
+    median, high = np.quantile(_squared_lengths(sample - centre), [0.5, 0.95], method="higher")
+    limit = float(max(OUTLIER_DISTANCE**2 * median, high)) or np.inf
+    moved_centre = widen(centre)
+    return lambda rows: _squared_lengths(rows - moved_centre) <= limit
 
 
 def ordinary_rows(sample: np.ndarray) -> np.ndarray:
@@ -40,7 +45,8 @@ class _Variance:
     def add(self, rows: np.ndarray, errors: np.ndarray) -> None:
         if len(rows):
             mean, total = rows.mean(axis=0), self.n + len(rows)
-            self.spread += np.sum((rows - mean) ** 2) + np.sum((mean - self.mean) ** 2) * self.n * len(rows) / total
+            between = ((mean - self.mean) ** 2).sum() * self.n * len(rows) / total
+            self.spread += _squared_lengths(rows - mean).sum() + between
             self.mean += (mean - self.mean) * len(rows) / total
             self.n, self.error = total, self.error + errors.sum()
 
@@ -48,16 +54,18 @@ class _Variance:
         return float(self.error / self.spread) if self.spread else float(self.error > 0)
 
 
-def measure(reconstruct: Reconstruct, rows: Rows, targets: Rows | None = None) -> dict[str, float]:
+def measure(
+    reconstruct: Reconstruct, rows: Rows, targets: Rows | None = None, widen: Widen = _on_host
+) -> dict[str, float]:
     """The fraction of variance unexplained, with and without outliers, and how the codes are used."""
     expected = rows if targets is None else targets
-    is_ordinary = ordinary_test(sample_rows(expected, SAMPLE_ROWS, np.random.default_rng(0)))
+    is_ordinary = ordinary_test(sample_rows(expected, SAMPLE_ROWS, np.random.default_rng(0)), widen)
     everything, ordinary, uses = _Variance(), _Variance(), 0
     for part in blocks(len(rows), block_rows(rows)):
         block = rows[part]
         codes, rebuilt = reconstruct(block)
-        block = (block if targets is None else targets[part]).astype(np.float64)
-        errors, kept = np.sum((rebuilt - block) ** 2, axis=1), is_ordinary(block)
+        block = widen(block if targets is None else targets[part])
+        errors, kept = _squared_lengths(widen(rebuilt) - block), is_ordinary(block)
         everything.add(block, errors)
         ordinary.add(block[kept], errors[kept])
         uses += (codes != 0).sum(axis=0)

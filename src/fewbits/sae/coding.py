@@ -74,7 +74,7 @@ class PreparedCoder:
     def predict(self, rows: Array) -> Array:
         return self.decode(self.encode(rows), rows)
 
-    def _to_host(self, codes: Codes, dtype: type) -> sparse.csr_array:
+    def to_host(self, codes: Codes, dtype: type) -> sparse.csr_array:
         starts, indices, values = map(self.ops.get, codes)
         arrays = values, indices.astype(np.int32, copy=False), starts.astype(np.int32)
         matrix = sparse.csr_array(arrays, (len(starts) - 1, self.n_features), dtype, copy=True)  # it is sorted in place
@@ -88,7 +88,7 @@ class PreparedCoder:
     def transform(self, rows: Array) -> sparse.csr_array:
         """The codes of any number of rows, on the host."""
         dtype = float_type(rows) if isinstance(rows, np.ndarray) else np.float32
-        return _stacked([self._to_host(self.encode(rows[part]), dtype) for part in self._blocks(rows)])
+        return _stacked([self.to_host(self.encode(rows[part]), dtype) for part in self._blocks(rows)])
 
     def reconstruct(self, rows: Array) -> tuple[sparse.csr_array, np.ndarray]:
         """The codes and the predicted targets, on the host, in float32."""
@@ -97,7 +97,7 @@ class PreparedCoder:
             block = rows[part]
             codes = self.encode(block)
             predicted[part] = self.ops.get(self.decode(codes, block))
-            parts.append(self._to_host(codes, np.float32))
+            parts.append(self.to_host(codes, np.float32))
         return _stacked(parts), predicted
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
 
 from fewbits.dictionary.base import Dictionary
@@ -19,7 +20,8 @@ from fewbits.runtime.progress import progress
 from fewbits.sae.autoencoder import SparseAutoencoder
 from fewbits.sae.coding import PreparedCoder
 from fewbits.sae.transcoder import Transcoder, fit_skip
-from fewbits.training.streams import sample_batch
+from fewbits.training.devices import to_device
+from fewbits.training.streams import Array, sample_batch
 
 SAMPLE_VALUES, LEAST_SAMPLE = 2**23, 8192  # of the training rows, for the mean and the baselines
 
@@ -33,15 +35,39 @@ def prepared(dictionary: Dictionary) -> Dictionary | PreparedCoder:
     return dictionary.prepared() if isinstance(dictionary, SparseAutoencoder | Transcoder) else dictionary
 
 
+def beside_model(placed: PlacedDictionary) -> Dictionary:
+    """A dictionary that was loaded from a file is on the CPU, wherever the model is."""
+    if placed.model.device.type == "cpu" or not isinstance(placed.dictionary, SparseAutoencoder | Transcoder):
+        return placed.dictionary
+    return copy(placed.dictionary).set_params(device=str(placed.model.device))
+
+
 def _on_host(reconstruct: Reconstruct) -> Coder:
     return Coder(reconstruct, lambda rows: rows.new_tensor(reconstruct(rows.cpu().numpy())[1]))
 
 
 def coder_of(dictionary: Dictionary) -> Coder:
     coder = prepared(dictionary)
-    if isinstance(coder, PreparedCoder):
-        return Coder(coder.reconstruct, lambda rows: torch.as_tensor(coder.predict(rows), device=rows.device))
-    return _on_host(coder.reconstruct)
+    if not isinstance(coder, PreparedCoder):
+        return _on_host(coder.reconstruct)
+
+    def reconstruct(rows: np.ndarray) -> tuple[sparse.csr_array, Array]:
+        codes = coder.encode(rows)
+        predicted = coder.decode(codes, rows)
+        return coder.to_host(codes, np.float32), predicted
+
+    return Coder(reconstruct, lambda rows: torch.as_tensor(coder.predict(rows), device=rows.device))
+
+
+def _measure(coder: Coder, inputs: Rows, targets: Rows, device: torch.device) -> dict[str, float]:
+    """The sums are in float64, so they are made on the host unless the device is a CUDA GPU."""
+
+    def widen(rows: Array) -> Array:
+        if device.type != "cuda":
+            return np.asarray(rows.cpu() if isinstance(rows, Tensor) else rows, np.float64)
+        return (rows.to(device) if isinstance(rows, Tensor) else to_device(rows, device)).double()
+
+    return measure(coder.reconstruct, inputs, None if targets is inputs else targets, widen)
 
 
 def _sample(activations: Activations) -> tuple[np.ndarray, np.ndarray | None]:
@@ -82,16 +108,17 @@ def comparable(dictionary: Dictionary, targets: Rows) -> Rows:
 
 def evaluate(placed: PlacedDictionary, activations: Activations, loss: SplicedLoss, verbose: bool) -> Json:
     with progress("Evaluating", verbose) as update:
-        coder, sample = coder_of(placed.dictionary), _sample(activations)
+        dictionary, device = beside_model(placed), placed.model.device
+        coder, sample = coder_of(dictionary), _sample(activations)
         inputs = activations.held_out
         targets = inputs if activations.targets is None else activations.targets.held_out
-        figures = measure(coder.reconstruct, inputs, comparable(placed.dictionary, targets))
-        baselines = _baselines(placed.dictionary, *sample, figures["l0"])
+        figures = _measure(coder, inputs, comparable(dictionary, targets), device)
+        baselines = _baselines(dictionary, *sample, figures["l0"])
         stand_ins = {name: baseline.stand_in for name, baseline in baselines.items()}
         stand_ins |= {"dictionary": coder.stand_in, "mean": _mean(*sample)}
         spliced, of_baselines = loss.measure({name: [(placed, rule)] for name, rule in stand_ins.items()}, update)
         for name, baseline in baselines.items():
-            of_baselines[name] = measure(baseline.reconstruct, inputs, targets) | of_baselines[name]
+            of_baselines[name] = _measure(baseline, inputs, targets, device) | of_baselines[name]
     return figures | spliced | {"held_out_tokens": len(activations.held_out), "baselines": of_baselines}
 
 
@@ -103,7 +130,7 @@ def evaluate_together(
     for placed, activations in transcoders:
         inputs, targets = _sample(activations)
         assert targets is not None
-        splices["dictionary"].append((placed, coder_of(placed.dictionary).stand_in))
+        splices["dictionary"].append((placed, coder_of(beside_model(placed)).stand_in))
         splices["skip"].append((placed, _on_host(fit_skip(inputs, targets).reconstruct).stand_in))
         splices["mean"].append((placed, _mean(inputs, targets)))
     figures, baselines = loss.measure(splices, update)

@@ -12,7 +12,7 @@ from fewbits.estimator import load_model
 from fewbits.io.model_files import FORMAT_VERSION, digest
 from fewbits.io.outputs import Json, require_space, write_json
 from fewbits.lm.activations.store import Activations, fill
-from fewbits.lm.analysis.evaluate import evaluate, evaluate_together, prepared
+from fewbits.lm.analysis.evaluate import beside_model, evaluate, evaluate_together, prepared
 from fewbits.lm.analysis.examples import describe_features
 from fewbits.lm.analysis.firings import Firings
 from fewbits.lm.analysis.interventions import PlacedDictionary
@@ -139,7 +139,7 @@ class Pipeline:
         placed = PlacedDictionary(activations.model, job.dictionary, activations.site.layer, self.site)
         metrics = evaluate(placed, activations, self.loss, self.verbose)
         write_json(work / METRICS, metrics)
-        firings = Firings(prepared(job.dictionary).transform, activations, pages, self.verbose)
+        firings = Firings(prepared(beside_model(placed)).transform, activations, pages, self.verbose)
         described = zip(
             pages.tolist(), describe_features(placed, activations, firings, pages, self.verbose), strict=True
         )
