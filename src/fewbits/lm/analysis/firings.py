@@ -13,6 +13,8 @@ from fewbits.reports.catalogue import folded
 from fewbits.reports.features import STRONGEST
 from fewbits.runtime.progress import progress
 from fewbits.runtime.threads import blocks, map_blocks
+from fewbits.training.resident import DeviceRows
+from fewbits.training.streams import Array
 
 BANDS, PER_BAND, BINS = 3, 3, 24
 SPARE = 3  # more in each band, since some will repeat a stronger example
@@ -36,7 +38,7 @@ class Firings:
     """
 
     def __init__(
-        self, code: Callable[[np.ndarray], sparse.csr_array], activations: Activations, pages: np.ndarray, verbose: bool
+        self, code: Callable[[Array], sparse.csr_array], activations: Activations, pages: np.ndarray, verbose: bool
     ) -> None:
         self.corpus, n_features = activations.corpus, len(pages)
         self.peaks = np.zeros(n_features, np.float32)
@@ -78,19 +80,19 @@ class Firings:
 
     def _all_codes(
         self,
-        code: Callable[[np.ndarray], sparse.csr_array],
+        code: Callable[[Array], sparse.csr_array],
         activations: Activations,
         pages: np.ndarray,
         update: Callable[[float], None],
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Every token's positive codes, mapped from temporary files."""
-        starts = np.zeros(len(activations) + 1, np.int64)
+        starts, device = np.zeros(len(activations) + 1, np.int64), activations.model.device
         with (
             tempfile.TemporaryFile(dir=activations.folder) as indices,
             tempfile.TemporaryFile(dir=activations.folder) as values,
         ):
             for part in blocks(len(activations), 4 * block_rows(activations)):
-                codes = code(activations[part])
+                codes = code(activations[part] if device.type == "cpu" else DeviceRows(activations, device, part)[:])
                 if len(pages) < codes.shape[1]:
                     codes = codes[:, pages]
                 if codes.data.min(initial=1) <= 0:
