@@ -18,6 +18,7 @@ from fewbits.sae.step import Trainer
 from fewbits.training.replay import Replayed
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+pytestmark = pytest.mark.usefixtures("cuda_graphs")
 needs_gpu = pytest.mark.skipif(DEVICE == "cpu", reason="needs a GPU")
 
 
@@ -46,16 +47,20 @@ def use(monkeypatch, backend):
 
 @pytest.mark.parametrize(("kind", "transcoder"), [*((kind, False) for kind in KINDS), ("topk", True)])
 def test_steps_equal_those_of_the_pytorch_back_end(kind, transcoder, monkeypatch):
-    X, Y = planted(40, 5, 8)
-    first, *later = [(X[rows], Y[rows])[: 1 + transcoder] for rows in (slice(28), slice(28, 34), slice(34, 40))]
+    X, Y = planted(43, 5, 8)
+    first, *later = [(X[rows], Y[rows])[: 1 + transcoder] for rows in np.split(np.arange(43), [28, 33, 38])]
     start = (fb.Transcoder if transcoder else fb.SparseAutoencoder)(7, 2, kind, random_state=0).partial_fit(*first)
+    for name in "REVIVAL_STEPS", "SKIP_STEPS":  # so that in three steps each part is run, recorded and replayed
+        monkeypatch.setattr(f"fewbits.sae.step.{name}", 1)
     weights = []
     for backend in CheckedPrimitives, TorchPrimitives:
         use(monkeypatch, backend)
         model = deepcopy(start)  # its trainer is built anew, with this back end
         assert type(model._trainer.ops) is backend
         for batch in later:
+            model._trainer.state.encoder_bias[0], model._trainer.state.silence[0] = -100, 1e6  # it dies in every step
             model.partial_fit(*batch)
+        assert model.encoder_bias_[0] > -50
         weights.append(np.c_[model.encoder_, model.components_, model.encoder_bias_])
     np.testing.assert_allclose(*weights, atol=1e-4)
 
@@ -147,7 +152,7 @@ def test_a_full_gpu_gives_one_line_that_names_what_to_lower(rows, command, tmp_p
     try:
         with pytest.raises(fb.InputError, match=r"ran out of memory.*n_components"):
             fitted("topk", False, *rows, 100_000, 8)
-        options = "--n-components", 100_000, "--device", "cuda", "--out", tmp_path / "model.safetensors", "--quiet"
+        options = "--components", 100_000, "--device", "cuda", "--out", tmp_path / "model.safetensors", "--quiet"
         status, _, errors = command("fit", "sae", tmp_path / "x.npy", *options)
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)

@@ -47,7 +47,7 @@ class Replayed(Generic[Result]):
 
     def _record(self, arguments: tuple[Tensor | None, ...]) -> Recording[Result]:
         graph = torch.cuda.CUDAGraph()
-        recorded = [None if tensor is None else tensor.new_empty(tensor.shape) for tensor in arguments]
+        recorded = [None if tensor is None else tensor.clone() for tensor in arguments]
         # The default stream for recording belongs to the first GPU used. Other threads may be reading batches.
         with torch.cuda.graph(graph, self.pool, torch.cuda.Stream(self.device), capture_error_mode="thread_local"):
             result = self.function(*recorded)

@@ -56,8 +56,6 @@ class TritonPrimitives(TorchPrimitives):
 
     def replayed(self, function: Callable[..., Result]) -> Callable[..., Result]:
         self.padded = True
-        if self.device.type != "cuda":
-            return function
 
         def refreshing(*arguments: Tensor | None) -> Result:
             result = function(*arguments)
