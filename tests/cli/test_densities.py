@@ -73,7 +73,7 @@ def test_wrong_data_is_refused(command, fitted, tmp_path):
     for rows, header, message in (
         (X * 255, "", "255 in row"),
         (X[:, :3], "", "3 features"),
-        (X, "b,a,c,d", "column 'b'"),
+        (X, "b,a,c,d", "has no column '<i>c</i>'"),
     ):
         status, _, errors = command(
             "score", fitted, save(tmp_path / "y.csv", rows, header), "--out", tmp_path / "o.csv"

@@ -154,7 +154,7 @@ class ArrayDensity(Density):
         """`fit`, for rows that are already checked and split. Nothing is calibrated."""
         self.n_values_ = n_values
         self.n_features_in_ = len(n_values)
-        vars(self).setdefault("shape_", [len(n_values)])
+        self.__dict__.setdefault("shape_", [len(n_values)])
         self.order_ = self._ordering(len(n_values), np.random.default_rng([data.seed, 1]))
         with serial_blas():
             self._learn(data)
@@ -200,6 +200,10 @@ class ArrayDensity(Density):
         """`score_samples`, for flat rows that are already checked."""
         return self._map_rows(self._log_probability, rows)
 
+    def value_surprises(self, rows: np.ndarray) -> np.ndarray:
+        """`surprise`, for flat rows that are already checked."""
+        return self._map_rows(self._surprise, rows)
+
     def score_samples(self, X: ArrayLike) -> np.ndarray:
         """log p of each item, in nats."""
         return self.log_probability(self.check_items(X)[0])
@@ -207,7 +211,7 @@ class ArrayDensity(Density):
     def surprise(self, X: ArrayLike) -> np.ndarray:
         """−log p of each value given the earlier ones, in nats, shaped like X."""
         rows, shape = self.check_items(X)
-        return self._map_rows(self._surprise, rows).reshape(shape)
+        return self.value_surprises(rows).reshape(shape)
 
     def calibrate(self, X: ArrayLike) -> Self:
         """Base `p_values` on these items instead. They must be ordinary ones that played no part in `fit`."""

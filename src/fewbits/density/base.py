@@ -1,9 +1,9 @@
 """What every density model has, whatever its items are."""
 
 from dataclasses import KW_ONLY, field
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 from sklearn.base import DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
@@ -35,10 +35,10 @@ class Density(DensityMixin, Model):
     def n_parameters_(self) -> int:
         raise NotImplementedError
 
-    def score_samples(self, X: ArrayLike) -> np.ndarray:
+    def score_samples(self, X: Any) -> np.ndarray:
         raise NotImplementedError
 
-    def score(self, X: ArrayLike, y: None = None) -> float:
+    def score(self, X: Any, y: None = None) -> float:
         """The mean log p of the items, in nats."""
         return float(self.score_samples(X).mean())
 

@@ -97,7 +97,7 @@ class ClassConditional(ArrayDensity):
             raise InputError("valid_labels is needed when there are both labels and validation items, and only then.")
         rows, valid_rows = self._training_rows(X, X_valid)
         for name in "classes_", "class_prior_":
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         if labels is None:
             return self._fit_rows(rows, valid_rows, checkpoint)
         self.classes_ = _as_classes(_as_labels(labels, len(rows), "labels"))

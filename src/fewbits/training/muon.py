@@ -5,7 +5,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from typing import ClassVar
+from typing import ClassVar, cast
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from fewbits.training.loop import State
 from fewbits.training.products import linear
 from fewbits.training.schedule import Schedule
 from fewbits.training.seeding import seeded
+from fewbits.training.streams import Array
 
 MOMENTUM = 0.93
 NEWTON_SCHULZ_STEPS, NEWTON_SCHULZ = 5, (3.4445, -4.775, 2.0315)
@@ -100,9 +101,9 @@ class MuonTrainer:
         best = {f"best {name}": weight for name, weight in self.best.items()}
         return _copy_weights(self.network) | moments | best | {"schedule": self.schedule.as_array()}
 
-    def step(self, batch: np.ndarray, progress: float) -> dict[str, Tensor]:
-        rate = self.rate * self.schedule.advance(progress)
-        loss, gradients = self._clipped_gradients(batch)
+    def step(self, batch: Array, done: float) -> dict[str, float]:
+        rate = self.rate * self.schedule.advance(done)
+        loss, gradients = self._clipped_gradients(np.asarray(batch))
         for names in self.muon_groups.values():
             self._muon_step(names, gradients, rate)
         for factor, names in self.adam_groups.items():
@@ -115,7 +116,7 @@ class MuonTrainer:
                 ADAM_BETAS,
                 ADAM_EPSILON,
             )
-        return {"loss": loss}
+        return {"loss": cast(float, loss)}  # the loop sums it on its device, without waiting for it
 
     @torch.enable_grad()
     def _clipped_gradients(self, batch: np.ndarray) -> tuple[Tensor, dict[str, Tensor]]:

@@ -1,18 +1,18 @@
 """Float32 matrix products by oneDNN. PyTorch's default, MKL, leaves AMD's wide vector units idle."""
 
 import platform
-from typing import Any
+from typing import Protocol
 
 import torch
 from torch import Tensor, nn
 
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine().lower() in ("x86_64", "amd64")
-LEAST_ROWS, LEAST_WORK = 32, 2**21  # below these, the call and the repacking cost more than they save
+MIN_ROWS, MIN_WORK = 32, 2**21  # below these, the call and the repacking cost more than they save
 
 
 def _suits(x: Tensor, weight: Tensor) -> bool:
     rows = x.numel() // max(1, x.shape[-1])
-    large = rows >= LEAST_ROWS and rows * weight.numel() >= LEAST_WORK
+    large = rows >= MIN_ROWS and rows * weight.numel() >= MIN_WORK
     return large and HAS_ONEDNN and x.is_cpu and x.dtype == weight.dtype == torch.float32
 
 
@@ -23,21 +23,32 @@ def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return nn.functional.linear(x, weight, bias)
 
 
+class _Context(Protocol):
+    saved_tensors: tuple[Tensor, ...]
+    needs_input_grad: tuple[bool, ...]
+
+    def save_for_backward(self, *tensors: Tensor) -> None: ...
+
+
 class _Linear(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    def forward(ctx: _Context, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(x, weight)
         return _product(x, weight, bias)
 
     @staticmethod
-    def backward(ctx: Any, pull: Tensor) -> tuple[Tensor | None, ...]:
-        (x, weight), wanted = ctx.saved_tensors, ctx.needs_input_grad
-        rows, pulls = x.T, pull.T
-        # The first factor is copied into row order, so it should be the smaller.
-        of_weight = (
-            (_product(pulls, rows) if len(pulls) <= len(rows) else _product(rows, pulls).T) if wanted[1] else None
-        )
-        return _product(pull, weight.T) if wanted[0] else None, of_weight, pulls.sum(1) if wanted[2] else None
+    def backward(ctx: _Context, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight = ctx.saved_tensors
+        x_gradient = weight_gradient = bias_gradient = None
+        if ctx.needs_input_grad[0]:
+            x_gradient = _product(gradient, weight.T)
+        if ctx.needs_input_grad[1]:
+            # The first factor is copied into row order, so it should be the smaller.
+            is_narrower = gradient.shape[1] <= x.shape[1]
+            weight_gradient = _product(gradient.T, x.T) if is_narrower else _product(x.T, gradient.T).T
+        if ctx.needs_input_grad[2]:
+            bias_gradient = gradient.sum(0)
+        return x_gradient, weight_gradient, bias_gradient
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import SupportsFloat
+from typing import cast
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from fewbits.kernels.layers import BETA1, BETA2, Update
 from fewbits.training import ranks
 from fewbits.training.loop import State
 from fewbits.training.schedule import Schedule
+from fewbits.training.streams import Array
 
 DECAY_SHARE = 0.4  # of a limited run, at its end
 MIN_STANDARD_ERROR = 0.07  # in rows; without it the penalty would vanish as a rare value is memorised
@@ -78,17 +79,17 @@ class Trainer:
         best = {f"best {name}": weights for name, weights in self.best.items()}
         return self._host_states() | best | {"schedule": self.schedule.as_array()}
 
-    def step(self, batch: np.ndarray, progress: float) -> dict[str, SupportsFloat]:
-        rate_share = self.schedule.advance(progress)
+    def step(self, batch: Array, done: float) -> dict[str, float]:
+        rate_share = self.schedule.advance(done)
         step = Step(
-            self.read(batch),
+            self.read(np.asarray(batch)),
             float(self.recipe.dropout),
             self.schedule.step_seed(self.seed),
             weight_update=self.recipe.update(self.schedule.steps, rate_share, penalised=True),
             bias_update=self.recipe.update(self.schedule.steps, rate_share, penalised=False),
         )
         loss = self.on_device.train_step(step) if self.on_device else self.network.train_step(self.states, step)
-        return {"loss": loss / len(batch)}
+        return {"loss": cast(float, loss) / len(batch)}  # a tensor is summed on its device, without waiting for it
 
     def review(self) -> tuple[dict[str, float], bool]:
         averages = {name: state[1] for name, state in self._host_states().items()}
