@@ -94,3 +94,43 @@ def test_images_come_back_as_pictures(command, tmp_path):
     command("fit", "bayes-net", tmp_path / "x.npy", "--out", tmp_path / "m.safetensors")
     command("sample", tmp_path / "m.safetensors", "-n", 16, "--out", tmp_path / "sheet.png")
     assert Image.open(tmp_path / "sheet.png").size == (11, 11)
+
+
+@pytest.mark.parametrize("source", ["npy", "npz", "csv", "headed csv", "column"])
+def test_labels_from_each_source_match_python(command, tmp_path, source):
+    y = np.array(["=no", "yes sir"])[X[:, 0]] if source in ("headed csv", "column") else X[:, 0] + 3
+    data, labels, model = tmp_path / "x.npz", tmp_path / "y.csv", tmp_path / "m.safetensors"
+    np.savez(data, x=X, y=y)
+    labels.write_text("kind\n" * (source == "headed csv") + "".join(f"{label}\n" for label in y))
+    if source == "npy":
+        np.save(labels := tmp_path / "y.npy", y)
+    if source == "column":
+        data = tmp_path / "x.csv"
+        data.write_text("a,b,kind,c,d\n" + "".join(f"{a},{b},{k},{c},{d}\n" for (a, b, c, d), k in zip(X, y)))
+    given = [data, "--key", "x", "--labels", {"npz": "y", "column": "kind"}.get(source, labels)]
+    assert command("fit", "nade", *given, "--hidden", 9, "--max-epochs", 30, "--seed", 0, "--out", model)[0] == 0
+    expected = fb.NADE(9, max_epochs=30, random_state=0).fit(X, labels=y)
+    assert f"{-expected.score(X, labels=y):.4f} nats" in command("score", model, *given, "--out", tmp_path / "s.csv")[1]
+    assert "100.00% of 300" in command("predict", model, *given, "--out", tmp_path / "p.csv")[1]
+    predicted = [line.split(",")[0] for line in (tmp_path / "p.csv").read_text().splitlines()[1:]]
+    assert predicted == [str(label).replace("=", "'=") for label in y]
+    assert command("complete", model, *given, "--out", tmp_path / "c.npy")[0] == 0
+    command("sample", model, "-n", 5, f"--labels={max(y)},{min(y)}", "--seed", 1, "--out", tmp_path / "n.npy")
+    assert np.array_equal(np.load(tmp_path / "n.npy"), expected.sample(5, 1, labels=([max(y), min(y)] * 3)[:5]))
+    assert "not among the model's labels" in command("sample", model, "--labels", 7, "--out", tmp_path / "o.npy")[2]
+
+
+def test_labels_for_validation_and_where_they_do_not_belong(command, fitted, tmp_path):
+    data, labels, out = tmp_path / "x.csv", tmp_path / "y.csv", tmp_path / "o.safetensors"
+    labels.write_text("0\n1\n" * 150 + "0\n")
+    assert command("fit", "made", data, "--labels", "a", "--valid", data, "--max-epochs", 1, "--out", out)[0] == 0
+    assert fb.load(out).trained_on_["names"][0] == "b"
+    for arguments, message in (
+        (["fit", "made", data, "--labels", labels], "there are 300 items"),
+        (["fit", "made", data, "--labels", "nope"], "no column 'nope'"),
+        (["fit", "made", data, "--labels", "nope.npy"], "no such file"),
+        (["fit", "bayes-net", data, "--labels", "a"], "not BayesNet"),
+        (["predict", fitted, data], "not ChainRuleTable"),
+    ):
+        assert message in command(*arguments, "--out", tmp_path / "new.csv")[2]
+    assert command("predict", out, data, "--labels", labels, "--out", labels, "--overwrite")[0] == 1

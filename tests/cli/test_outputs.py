@@ -36,6 +36,7 @@ RECIPES = {
     "score": [("made bits.npy", ".npy"), ("table table.csv", ".csv"), ("table table.csv", ".parquet")],
     "sample": [("pixelcnn --seed 0", ".png"), ("rnn -n 2 --length 40 --seed 0", ".txt")],
     "complete": [("made bits.npy", ".npy")],
+    "predict": [("labelled bits.npy", ".csv")],
     "impute": [("made bits.npy", ".csv"), ("table table.csv", ".csv")],
     "audit": [("table.csv", ".csv")],
     "defend": [("pixelcnn squares.npy", ".npz")],
@@ -72,6 +73,7 @@ def inputs(tmp_path_factory, tiny_model, run, layers):
     with chdir(folder := tmp_path_factory.mktemp("inputs")):
         for name in "ksvd", "made", "rnn", "pixelcnn", "topk":
             shutil.copy(FORMATS / f"0.1.0/{name}.safetensors", name)
+        shutil.copy(FORMATS / "0.3.0/labelled-made.safetensors", "labelled")
         np.save("rows.npy", rows := rng.random((60, 4)))
         np.savetxt("rows.csv", rows, delimiter=",")
         for name, values in {"bits": rows > 0.5, "more": rows > 0.4, "squares": rows.reshape(-1, 2, 2) * 49}.items():

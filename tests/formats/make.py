@@ -53,6 +53,7 @@ def models():
     }.items()
     yield from {"rnn": fb.RNN(width=2, **brief), "transformer": fb.Transformer(4, 1, heads=1, **brief)}.items()
     yield "pixelcnn", fb.PixelCNN(2, 1, **brief)
+    yield from {"labelled-made": fb.MADE((3,), **brief), "labelled-pixelcnn": fb.PixelCNN(2, 1, **brief)}.items()
     for kind in "topk", "relu", "batchtopk", "jumprelu", "matryoshka":
         yield kind, fb.SparseAutoencoder(6, 2, kind, **brief)
     yield "transcoder", fb.Transcoder(6, 2, "jumprelu", **brief)
@@ -68,7 +69,9 @@ if __name__ == "__main__":
     for name, model in models():
         if name not in kept:
             targets = [ROWS[:, :3] ** 2] if isinstance(model, fb.Transcoder) else []
-            model.set_params(random_state=0).fit(data_for(model), *targets).save(folder / f"{name}.safetensors")
+            labels = {"labels": TABLE["kind"]} if name.startswith("labelled") else {}
+            model.set_params(random_state=0).fit(data_for(model), *targets, **labels)
+            model.save(folder / f"{name}.safetensors")
     texts, options = [f"{n} {TEXT}" for n in range(20)], {"context": 8, "k": 1, "tokenizer": tiny_tokenizer()}
     if name := next((name for name in ("run", "sweep") if name not in kept), None):
         fb.features(

@@ -1,18 +1,25 @@
 """Commands that use a fitted density model."""
 
+import csv
+import io
 import json
+from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import Annotated, Any
+from types import ModuleType
+from typing import Annotated
 
 import numpy as np
 from cyclopts import Parameter
 
 from fewbits.cli.inputs import density_items, is_of_tables, is_of_text, load_model
-from fewbits.cli.options import FLAGS, Key, Lines, Overwrite, Reading, pairs
+from fewbits.cli.labels import LabelReader, Labels, conditional, from_texts, label_file
+from fewbits.cli.options import FLAGS, CsvReading, Key, Lines, Overwrite, Reading, pairs
+from fewbits.density.arrays import ArrayDensity
+from fewbits.density.base import Density
 from fewbits.io.arrays import ARRAY_SUFFIXES, TABLE_SUFFIXES, write_array
-from fewbits.io.outputs import claim, replacing, write_text
-from fewbits.runtime.errors import InputError
+from fewbits.io.outputs import claim, write_bytes, write_text
+from fewbits.runtime.errors import InputError, check_count
 
 Seed = Annotated[int | None, Parameter(FLAGS["random_state"], help="The seed.")]
 Temperature = Annotated[float, Parameter(help="Below 1 sharpens each conditional, and 0 takes its likeliest value.")]
@@ -29,43 +36,48 @@ Gaps = Annotated[
 ]
 
 
-def _tables() -> Any:
+def _tables() -> ModuleType:
     return import_module("fewbits.cli.tables")  # loads pandas and PyTorch
 
 
-def _suffixes(density: Any) -> tuple[str, ...]:
+def _suffixes(density: Density) -> tuple[str, ...]:
+    if isinstance(density, ArrayDensity):
+        return ARRAY_SUFFIXES + (".png",) * density.is_of_images
     if is_of_tables(density):
         return TABLE_SUFFIXES
     if is_of_text(density):
         return ".txt", ".jsonl"
-    if getattr(density, "ends_", False):
-        return (".jsonl",)
-    return ARRAY_SUFFIXES + (".png",) * (len(getattr(density, "shape_", ())) > 1)
+    return (".jsonl",) if vars(density)["ends_"] else ARRAY_SUFFIXES  # sequences with ends differ in length
 
 
-def _write(out: Path, density: Any, items: Any) -> None:
+def _write(out: Path, density: Density, items: np.ndarray | list) -> None:
     suffix = out.suffix.lower()
     if suffix == ".txt":
         write_text(out, "\n".join(items) + "\n")
     elif suffix == ".jsonl":
         records = ({"text": item} if isinstance(item, str) else item.tolist() for item in items)
         write_text(out, "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records))
-    elif suffix == ".png":
+    elif suffix == ".png" and isinstance(density, ArrayDensity):
         from fewbits.reports.sheets import tiled
 
-        with replacing(out) as temporary:
-            tiled(items.reshape(-1, *density.shape_) / max(1, density.n_values_.max() - 1)).save(temporary, "PNG")
-    elif suffix == ".csv" and hasattr(density, "order_"):
-        write_array(out, items.reshape(-1, len(density.order_)), density.trained_on_.get("names"))
+        file = io.BytesIO()
+        tiled(np.reshape(items, (-1, *density.shape_)) / max(1, density.n_values_.max() - 1)).save(file, "PNG")
+        write_bytes(out, file.getvalue())
+    elif suffix == ".csv" and isinstance(density, ArrayDensity):
+        write_array(out, np.reshape(items, (-1, len(density.order_))), density.trained_on_.get("names"))
     else:
-        write_array(out, items)
+        write_array(out, np.asarray(items))
 
 
-def _for_sequences(density: Any, **choices: Any) -> dict[str, Any]:
+def _for_sequences(density: Density, **choices: object) -> dict[str, object]:
     given = {name: value for name, value in choices.items() if value is not None}
-    if given and not hasattr(density, "vocabulary_"):
+    if given and (isinstance(density, ArrayDensity) or is_of_tables(density)):
         raise InputError(f"--{next(iter(given)).replace('_', '-')} is for models of sequences.")
     return given
+
+
+def _given_labels(reader: LabelReader | None, items: Sequence) -> dict[str, np.ndarray]:
+    return {"labels": reader.read(len(items))} if reader else {}
 
 
 def score(
@@ -74,6 +86,7 @@ def score(
     /,
     *,
     out: Path,
+    labels: Labels = None,
     surprise: bool = False,
     explain: Annotated[bool, Parameter(negative="--no-explain")] = True,
     reading: Reading | None = None,
@@ -82,6 +95,8 @@ def score(
     overwrite: Overwrite = False,
 ) -> None:
     """Write each item's log_probability in nats, its cost in bits, and its p_value; and print the means.
+
+    With labels, the first two are given the item's class.
 
     Parameters
     ----------
@@ -95,18 +110,22 @@ def score(
         For tables: add each row's odd_column and the value expected there, which doubles the time.
     """
     density = load_model(model, "score_samples", reading)
+    reader = LabelReader(labels, data, density, reading) if labels else None
     if is_of_tables(density):
         with claim(out, [model, data], overwrite=overwrite, suffixes=TABLE_SUFFIXES) as out:
             return _tables().score(density, data, out, surprise, explain)
-    ragged = surprise and is_of_text(density)
-    with claim(out, [model, data], overwrite=overwrite, suffixes=[".jsonl"] if ragged else ARRAY_SUFFIXES) as out:
+    suffixes = [".jsonl"] if surprise and is_of_text(density) else ARRAY_SUFFIXES
+    with claim(out, [model, data, label_file(labels)], overwrite=overwrite, suffixes=suffixes) as out:
         items, _ = density_items(data, key, density, lines=lines, reading=reading)
+        given = _given_labels(reader, items)
         if surprise:
-            _write(out, density, found := density.surprise(items))
-            nats = sum(own.sum(dtype=float) for own in found)
+            surprises = density.surprise(items, **given)
+            _write(out, density, surprises)
+            nats = sum(values.sum(dtype=float) for values in surprises)
         else:
-            scores = density.score_samples(items)
-            p_values = density.p_values_of(scores) if hasattr(density, "order_") else density.p_values(items)
+            scores = density.score_samples(items, **given)
+            can_reuse = isinstance(density, ArrayDensity) and not given
+            p_values = density.p_values_of(scores) if can_reuse else density.p_values(items)
             columns = {"log_probability": scores, "bits": -scores / np.log(2), "p_value": p_values}
             write_array(out, np.column_stack(list(columns.values())), list(columns))
             nats = -scores.sum()
@@ -121,6 +140,7 @@ def sample(
     *,
     out: Items,
     n: Annotated[int, Parameter(["-n", "--n"], help="How many.")] = 100,
+    labels: Annotated[str | None, Parameter(help="The class to draw, or several to take in turn, as 3,5,8.")] = None,
     temperature: Temperature = 1.0,
     length: Length = None,
     top_k: TopK = None,
@@ -133,6 +153,9 @@ def sample(
     density = load_model(model, "sample")
     with claim(out, [model], overwrite=overwrite, suffixes=_suffixes(density)) as out:
         choices = _for_sequences(density, length=length, top_k=top_k, top_p=top_p)
+        if labels is not None:
+            check_count("n", n)
+            choices["labels"] = np.resize(np.array(from_texts(labels.split(","), conditional(density)), object), n)
         if is_of_tables(density):
             return _tables().sample(density, out, n, random_state, temperature, pairs("given", given or []))
         if given:
@@ -146,6 +169,7 @@ def complete(
     /,
     *,
     out: Items,
+    labels: Labels = None,
     temperature: Temperature = 1.0,
     length: Length = None,
     top_k: TopK = None,
@@ -158,12 +182,54 @@ def complete(
 ) -> None:
     """Draw each gap given the values before it, or continue each text."""
     density = load_model(model, "sample", reading)
-    with claim(out, [model, data], overwrite=overwrite, suffixes=_suffixes(density)) as out:
+    reader = LabelReader(labels, data, density, reading) if labels else None
+    with claim(out, [model, data, label_file(labels)], overwrite=overwrite, suffixes=_suffixes(density)) as out:
         choices = _for_sequences(density, length=length, top_k=top_k, top_p=top_p)
         if is_of_tables(density):
             return _tables().fill(density, data, out, None, random_state, temperature)
         items, _ = density_items(data, key, density, holes=True, lines=lines, reading=reading)
-        _write(out, density, density.complete(items, random_state, temperature, **choices))
+        _write(
+            out, density, density.complete(items, random_state, temperature, **choices, **_given_labels(reader, items))
+        )
+
+
+def predict(
+    model: ModelFile,
+    data: Path,
+    /,
+    *,
+    out: Path,
+    labels: Labels = None,
+    reading: CsvReading | None = None,
+    key: Key = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write each item's likeliest label and its probability, by Bayes' rule. With the true labels, print the accuracy.
+
+    Parameters
+    ----------
+    data
+        Data of the kind that the model was fitted on, with labels.
+    out
+        A .csv file.
+    """
+    from fewbits.io.cells import inert  # loads Arrow
+
+    density = conditional(load_model(model, "score_samples"))
+    reader = LabelReader(labels, data, density, reading) if labels else None
+    with claim(out, [model, data, label_file(labels)], overwrite=overwrite, suffixes=[".csv"]) as out:
+        items, _ = density_items(data, key, density, reading=reading)
+        true_classes = density.class_numbers(reader.read(len(items)), len(items)) if reader else None
+        probabilities = density.predict_proba(items)
+        classes = probabilities.argmax(axis=1)
+        names = [inert(label) for label in np.asarray(density.classes_).tolist()]
+        table = io.StringIO()
+        writer = csv.writer(table, lineterminator="\n")
+        writer.writerow(["label", "probability"])
+        writer.writerows((names[number], f"{row[number]:.6g}") for number, row in zip(classes, probabilities))
+        write_text(out, table.getvalue())
+    if true_classes is not None:
+        print(f"{np.mean(classes == true_classes):.2%} of {len(classes):,} labels are right")
 
 
 def impute(

@@ -11,6 +11,7 @@ from sklearn.base import DensityMixin
 import fewbits
 from fewbits.cli import KINDS
 from fewbits.cli.inputs import apply_reading, density_items, dictionary_rows
+from fewbits.cli.labels import LabelReader, Labels, label_file
 from fewbits.cli.options import Command, CsvReading, Key, Lines, Overwrite, Quiet, options_of, pairs
 from fewbits.estimator import Model
 from fewbits.io.outputs import Json, check_place, claim, refuse_inputs
@@ -138,6 +139,8 @@ def _density_command(model_class: type[Model]) -> Command:
         key: Key = None,
         valid: Path | None = None,
         valid_key: Key = None,
+        labels: Labels = None,
+        valid_labels: str | None = None,
         lines: Lines = False,
         reading: CsvReading | None = None,
         overwrite: Overwrite = False,
@@ -155,16 +158,24 @@ def _density_command(model_class: type[Model]) -> Command:
             The model file to write, such as model.safetensors.
         valid
             Items for early stopping and for calibrating p-values. By default some of the data is set aside.
+        valid_labels
+            The labels of those items. By default the same column as --labels names.
         """
         model = model_class(**{k: _spelled(str(v)) if k in spelled else v for k, v in options.items()})
         if "verbose" in model.get_params():
             model.verbose = not quiet
         apply_reading(model, reading)
-        with _claimed(model, out, overwrite, data, valid) as out:
+        with _claimed(model, out, overwrite, data, valid, label_file(labels), label_file(valid_labels)) as out:
+            reader = LabelReader(labels, data, model, reading) if labels else None
             items, names = density_items(data, key, model, lines=lines, reading=reading)
             model.trained_on_, more = {"names": names}, {}  # the validation file must have the same names
             if valid or valid_key:
                 more["X_valid"] = density_items(valid or data, valid_key, model, lines=lines, reading=reading)[0]
+                is_column = reader is not None and reader.is_column
+                if source := valid_labels or (labels if is_column else None):
+                    more["valid_labels"] = LabelReader(source, valid or data, model, reading).read(len(more["X_valid"]))
+            if reader:
+                more["labels"] = reader.read(len(items))
             _fit(model, items, {"names": names}, data, out, **more)
 
     return fit

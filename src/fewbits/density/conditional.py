@@ -101,10 +101,10 @@ class ClassConditional(ArrayDensity):
         if labels is None:
             return self._fit_rows(rows, valid_rows, checkpoint)
         self.classes_ = _as_classes(_as_labels(labels, len(rows), "labels"))
-        classes, valid_classes = self._class_numbers(labels, len(rows)), None
+        classes, valid_classes = self.class_numbers(labels, len(rows)), None
         self.class_prior_ = np.bincount(classes) / len(classes)
         if valid_rows is not None and valid_labels is not None:
-            valid_classes = self._class_numbers(valid_labels, len(valid_rows), "valid_labels")
+            valid_classes = self.class_numbers(valid_labels, len(valid_rows), "valid_labels")
         return self._fit_rows(rows, valid_rows, checkpoint, classes, valid_classes)
 
     def _require_classes(self) -> np.ndarray:
@@ -113,7 +113,7 @@ class ClassConditional(ArrayDensity):
             raise InputError("this model was fitted without labels. Fit it with labels to sample or predict a class.")
         return self.classes_
 
-    def _class_numbers(self, labels: ArrayLike, n_items: int, name: str = "labels") -> np.ndarray:
+    def class_numbers(self, labels: ArrayLike, n_items: int, name: str = "labels") -> np.ndarray:
         known = self._require_classes().tolist()
         numbers = {label: number for number, label in enumerate(known)}
         try:
@@ -148,7 +148,7 @@ class ClassConditional(ArrayDensity):
 
     def stepper(self, n_rows: int, labels: ArrayLike | None = None) -> Stepper:
         if labels is not None:
-            return self._class_stepper(n_rows, self._class_numbers(labels, n_rows))
+            return self._class_stepper(n_rows, self.class_numbers(labels, n_rows))
         if not self.n_classes:
             return self._class_stepper(n_rows, None)
         steppers = [self._class_stepper(n_rows, classes) for classes in self._each_class(n_rows)]
@@ -170,7 +170,7 @@ class ClassConditional(ArrayDensity):
 
     def _class_filler(self, labels: ArrayLike, n_items: int, temperature: float) -> FillBlock:
         check_amount("temperature", temperature, zero=True)
-        classes = self._class_numbers(labels, n_items)
+        classes = self.class_numbers(labels, n_items)
 
         def fill(values: np.ndarray, block: slice, generator: np.random.Generator) -> None:
             self._fill_by(self._class_stepper(len(values), classes[block]), values, generator, temperature)
@@ -200,7 +200,7 @@ class ClassConditional(ArrayDensity):
         if labels is None:
             return super().score_samples(X)
         rows, _ = self.check_items(X)
-        return self._map_rows(self._class_log_probability, rows, self._class_numbers(labels, len(rows)))
+        return self._map_rows(self._class_log_probability, rows, self.class_numbers(labels, len(rows)))
 
     def score(self, X: ArrayLike, y: None = None, *, labels: ArrayLike | None = None) -> float:
         """The mean of `score_samples`."""
@@ -211,7 +211,7 @@ class ClassConditional(ArrayDensity):
         if labels is None:
             return super().surprise(X)
         rows, shape = self.check_items(X)
-        return self._map_rows(self._class_surprise, rows, self._class_numbers(labels, len(rows))).reshape(shape)
+        return self._map_rows(self._class_surprise, rows, self.class_numbers(labels, len(rows))).reshape(shape)
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """p(label | item) by Bayes' rule, with a column for each of `classes_`."""
