@@ -54,7 +54,8 @@ def test_gibberish_far_into_a_text_leads_the_page(page, text_page):
 
 def test_shading_is_legible_in_the_dark_and_in_print_and_values_need_no_mouse(page, text_page):
     page.goto(text_page)
-    strongest = page.locator('[style="--a:100%"]').first
+    strongest = page.locator("[data-nats]").first
+    strongest.evaluate("e => e.style.setProperty('--a', '100%')")
     for scheme, media in ("dark", "screen"), ("light", "screen"), ("dark", "print"):
         page.emulate_media(color_scheme=scheme, media=media)
         assert strongest.evaluate(CONTRAST) >= 4.5
