@@ -24,9 +24,9 @@ if TYPE_CHECKING:
     from fewbits.images.frames import overlap_add as overlap_add
     from fewbits.images.frames import patches as patches
     from fewbits.images.frames import whiten as whiten
-    from fewbits.images.restore import denoise as denoise
-    from fewbits.images.restore import estimate_sigma as estimate_sigma
-    from fewbits.images.restore import inpaint as inpaint
+    from fewbits.images.denoise import denoise as denoise
+    from fewbits.images.denoise import estimate_sigma as estimate_sigma
+    from fewbits.images.inpaint import inpaint as inpaint
     from fewbits.lm.activations.store import harvest as harvest
     from fewbits.lm.runs.features import features as features
     from fewbits.lm.runs.load import load as load
@@ -56,9 +56,9 @@ _HOMES = {
     "MADE": "density.vectors.made",
     "AutoDensity": "density.vectors.auto",
     "causality_leaks": "density.causality",
-    "denoise": "images.restore",
-    "inpaint": "images.restore",
-    "estimate_sigma": "images.restore",
+    "denoise": "images.denoise",
+    "inpaint": "images.inpaint",
+    "estimate_sigma": "images.denoise",
     "patches": "images.frames",
     "overlap_add": "images.frames",
     "whiten": "images.frames",

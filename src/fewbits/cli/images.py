@@ -1,74 +1,155 @@
 """fewbits denoise and fewbits inpaint"""
 
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import fewbits
-from fewbits.cli.options import Key, Overwrite, Quiet, options_of
-from fewbits.io.arrays import ARRAY_SUFFIXES, read_array, write_array
-from fewbits.io.images import WRITTEN, Picture, check_writable, is_pictures, read_picture, write_picture
-from fewbits.io.outputs import claim
+from fewbits.cli.options import CsvReading, Key, Overwrite, Quiet, options_of
+from fewbits.images.files import SUFFIXES, Part, Restorable, open_file
+from fewbits.images.layout import ChannelAxis
+from fewbits.io.arrays import CsvOptions, read_named
+from fewbits.io.folders import files_in, matching
+from fewbits.io.images import FORMATS, read_picture
+from fewbits.io.media.sounds import WAV
+from fewbits.io.output_folders import claim_folder
+from fewbits.io.outputs import claim, resolved
 from fewbits.runtime.errors import InputError
 from fewbits.runtime.progress import console
 
-SUFFIXES = (*WRITTEN, *ARRAY_SUFFIXES)
+
+@contextmanager
+def _naming(path: Path, part: Part) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{', '.join(filter(None, (str(path), part.name)))}: {error}") from error
 
 
-def _read(path: Path, key: str | None = None) -> Picture:
-    if is_pictures(path):
-        return read_picture(path)
-    array = read_array(path, key)
-    return Picture(array[:, 0] if array.shape[1:] == (1,) else array)
+def _say(quiet: bool, text: str) -> None:
+    if text and not quiet:
+        console.print(text)
 
 
-def _open(image: Path, key: str | None, out: Path) -> Picture:
-    picture = _read(image, key)
-    if is_pictures(out):
-        check_writable(out, picture.pixels)
-    return picture
+def _channel_axis(text: str) -> ChannelAxis:
+    if text.removeprefix("-").isdecimal():
+        return int(text)
+    if text.lower() not in ("auto", "none"):
+        raise InputError(f"--channel-axis must be auto, none or the number of an axis, not {text!r}.")
+    return "auto" if text.lower() == "auto" else None
 
 
-def _write(out: Path, pixels: np.ndarray, source: Picture) -> None:
-    if is_pictures(out):
-        write_picture(out, Picture(pixels, source.profile))
-    else:
-        write_array(out, pixels)
+def _bridged(values: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+    """With straight lines across a signal's gaps, and an image's at one plain value, which does not pass for noise."""
+    known = values[~gaps]
+    if values.ndim == 1:
+        return np.interp(np.arange(len(values)), np.flatnonzero(~gaps), known).astype(values.dtype)
+    return np.where(gaps, np.median(known).astype(values.dtype), values)
 
 
-@options_of(fewbits.denoise)
+def _denoise_file(path: Path, file: Restorable, quiet: bool, options: dict[str, Any]) -> None:
+    _say(quiet, file.note)
+    for part in file.parts():
+        _say(quiet, part.name and f"{part.name}:")
+        gaps = part.gaps()
+        if gaps.all():
+            continue
+        noisy = _bridged(part.values, gaps) if gaps.any() else part.values
+        with _naming(path, part):
+            clean = fewbits.denoise(noisy, channel_axis=part.channel_axis, verbose=not quiet, **options)
+        np.copyto(part.values, clean, where=~gaps)
+
+
+def _output_names(source: Path, out: Path) -> dict[Path, str]:
+    """For each image or sound in a folder, or that a pattern matches, its name under `out`."""
+    files = files_in(source, (*FORMATS, WAV))
+    if resolved(source) in resolved(out).parents:  # earlier results are not denoised again
+        files = [file for file in files if resolved(out) not in resolved(file).parents] or files
+    names = {file: file.relative_to(source).as_posix() if source.is_dir() else file.name for file in files}
+    names = {file: name if file.suffix.lower() in SUFFIXES else f"{name}.png" for file, name in names.items()}
+    name, count = Counter(names.values()).most_common(1)[0]
+    if count > 1:
+        raise InputError(f"{count} files of {source} would be written as {name}. Rename one.")
+    return names
+
+
+@options_of(fewbits.denoise, channel_axis=str)
 def denoise(
-    image: Path, /, *, out: Path, key: Key = None, overwrite: Overwrite = False, quiet: Quiet = False, **options: Any
+    image: Path,
+    /,
+    *,
+    out: Path,
+    column: list[str] | None = None,
+    key: Key = None,
+    reading: CsvReading | None = None,
+    overwrite: Overwrite = False,
+    quiet: Quiet = False,
+    **options: Any,
 ) -> None:
-    """Remove white noise from an image or a signal.
+    """Remove noise from photos, stacks, volumes, signals or sound.
 
     Parameters
     ----------
     image
-        An image file, or an image or signal as .npy, .npz or CSV.
+        An image or TIFF stack, a WAV file, or a folder of those; a CSV file of signals; or an array as .npy or .npz.
     out
-        An image file, .npy or .csv.
+        A file of the same kind, or .npy. For a folder, a folder.
+    column
+        For a CSV file: a column to denoise; repeat it for more. By default, all but times, text, counters and markers.
     """
-    with claim(out, [image], overwrite=overwrite, suffixes=SUFFIXES) as out:
-        picture = _open(image, key, out)
-        if options.get("sigma") is None:
-            options["sigma"] = fewbits.estimate_sigma(picture.pixels)
-            if not quiet:
-                console.print(f"Estimated sigma: {options['sigma']:.3g}")
-        _write(out, fewbits.denoise(picture.pixels, verbose=not quiet, **options), picture)
+    channel_axis = _channel_axis(options.pop("channel_axis", "auto"))
+
+    def opened(path: Path, target: Path) -> Restorable:
+        file = open_file(path, key, reading or CsvOptions(), column or [], channel_axis)
+        file.check_writable(target)
+        return file
+
+    if not image.is_dir() and matching(image) == [image]:
+        with claim(out, [image], overwrite=overwrite, suffixes=SUFFIXES) as out:
+            file = opened(image, out)
+            _denoise_file(image, file, quiet, options)
+            file.write(out)
+        return
+    if out.suffix.lower() in SUFFIXES and not out.is_dir():
+        raise InputError(f"{image} stands for several files, so --out must be a folder, not {out}.")
+    names = _output_names(image, out)
+    with claim_folder(out, names, overwrite=overwrite, names=names.values()) as staging:
+        for path, name in names.items():  # a bad file is refused before any work is spent
+            opened(path, Path(name))
+        for number, (path, name) in enumerate(names.items(), 1):
+            _say(quiet, f"{name!r} ({number} of {len(names)})")
+            file = opened(path, Path(name))
+            _denoise_file(path, file, quiet, options)
+            file.write(staging / name)
 
 
 def _mask(path: Path) -> np.ndarray:
-    mask = _read(path).pixels
-    if not is_pictures(path):
-        return mask
-    mask = np.atleast_3d(mask) > (np.iinfo(mask.dtype).max / 2 if mask.dtype.kind == "u" else 0.5)
-    if mask.shape[2] % 2 == 0:
+    if path.suffix.lower() not in FORMATS:
+        mask = read_named(path)[0]
+        return mask[:, 0] if mask.shape[1:] == (1,) else mask
+    picture = read_picture(path)
+    pixels = picture.flat()
+    if pixels is None:
+        raise InputError(f"{path} has several frames. Give one image, white on black.")
+    mask = pixels > (np.iinfo(pixels.dtype).max / 2 if pixels.dtype.kind == "u" else 0.5)
+    if picture.alpha:
         if not mask[:, :, -1].all():
             raise InputError(f"{path} is partly transparent, which could mean either. Save it as white on black.")
         mask = mask[:, :, :-1]
     return np.count_nonzero(mask, axis=2) > 0
+
+
+def _planes(part: Part) -> list[np.ndarray]:
+    """Views that `inpaint` takes whole: it would take the last of two or four channels for alpha."""
+    if part.values.ndim - (part.channel_axis is not None) > 2:
+        raise InputError("inpaint takes an image or a signal, not a stack. Save each slice as a file of its own.")
+    if part.channel_axis is None or part.values.shape[2:] == (3,):
+        return [part.values]
+    return list(np.moveaxis(part.values, -1, 0))
 
 
 @options_of(fewbits.inpaint)
@@ -78,7 +159,9 @@ def inpaint(
     *,
     out: Path,
     missing: Path | None = None,
+    column: list[str] | None = None,
     key: Key = None,
+    reading: CsvReading | None = None,
     overwrite: Overwrite = False,
     quiet: Quiet = False,
     **options: Any,
@@ -88,17 +171,28 @@ def inpaint(
     Parameters
     ----------
     image
-        An image file, or an image or signal as .npy, .npz or CSV.
+        An image, a WAV file, a CSV file of signals, or an array as .npy or .npz.
     out
-        An image file, .npy or .csv.
+        A file of the same kind, or .npy.
     missing
-        An image that is white at the pixels to fill, or an array that is 1 there. By default, NaNs are filled.
+        An image that is white at the pixels to fill, or an array that is 1 there. By default, NaNs and empty cells are
+        filled.
+    column
+        For a CSV file: a column to fill; repeat it for more. By default, all but times, text, counters and markers.
     """
     with claim(out, [image, missing], overwrite=overwrite, suffixes=SUFFIXES) as out:
-        picture = _open(image, key, out)
-        mask = _mask(missing) if missing else picture.pixels != picture.pixels
-        if not mask.any():
-            raise InputError(
-                f"{missing} marks no pixel." if missing else "nothing is NaN. Mark the pixels with --missing."
-            )
-        _write(out, fewbits.inpaint(picture.pixels, mask, verbose=not quiet, **options), picture)
+        file = open_file(image, key, reading or CsvOptions(), column or [])
+        file.check_writable(out)
+        marked = _mask(missing) if missing else None
+        if marked is not None and not marked.any():
+            raise InputError(f"{missing} marks no pixel.")
+        if marked is None and all((part.values == part.values).all() for part in file.parts()):
+            raise InputError("nothing is NaN. Mark the pixels with --missing.")
+        _say(quiet, file.note)
+        for part in file.parts():
+            with _naming(image, part):
+                for plane in _planes(part):
+                    mask = plane != plane if marked is None else marked
+                    mask = mask.any(axis=-1) if mask.ndim > plane.ndim else mask
+                    plane[...] = fewbits.inpaint(plane, mask, verbose=not quiet, **options)
+        file.write(out)

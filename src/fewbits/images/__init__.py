@@ -1,1 +1,1 @@
-"""Photos and long signals, a patch at a time."""
+"""Photos, volumes and long signals, a patch at a time."""

@@ -1,13 +1,14 @@
 """Cutting a picture into patches, and adding them up again. A 1-D signal is a picture one pixel wide."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import product
-from typing import Any
 
 import numpy as np
 import scipy.fft
 from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import ArrayLike, DTypeLike
 
 from fewbits.io.rows import as_rows, checked_rows, float_type
 from fewbits.kernels.overlap import add_patches
@@ -19,9 +20,10 @@ TILE_PATCHES = 4096
 TILES_AT_ONCE = 64
 Size = int | tuple[int, int]
 Shape = tuple[int, int]
+Change = Callable[..., tuple[np.ndarray, np.ndarray]]  # from patches to new patches and their weights
 
 
-def as_picture(image: Any, name: str = "image", ignored: np.ndarray | None = None) -> np.ndarray:
+def as_picture(image: ArrayLike, name: str = "image", ignored: np.ndarray | None = None) -> np.ndarray:
     """A view of (height, width, channels), with finite values except where `ignored`."""
     array = np.asarray(image)
     if not 1 <= array.ndim <= 3 or not array.size or (array.ndim == 3 and array.shape[2] > 4):
@@ -34,21 +36,21 @@ def as_picture(image: Any, name: str = "image", ignored: np.ndarray | None = Non
     return picture
 
 
-def _three_sides(shape: tuple[int, ...]) -> Any:
+def _three_sides(shape: tuple[int, ...]) -> tuple[int, ...]:
     return (*shape, 1, 1)[:3]
 
 
 def patch_shape(size: Size, shape: tuple[int, ...]) -> Shape:
     """A number means a square, or for a 1-D signal a length."""
-    sides: Any = tuple(size) if isinstance(size, tuple | list) else (size, size if len(shape) > 1 else 1)
+    sides = tuple(size) if isinstance(size, tuple | list) else (size, size if len(shape) > 1 else 1)
     for side in sides:
         check_count("size", side)
     if len(sides) != 2 or np.any(np.greater(sides, _three_sides(shape)[:2])):
         raise InputError(f"a patch of size {size} does not fit in an image of shape {shape}.")
-    return sides
+    return sides[0], sides[1]
 
 
-def grid(sides: tuple[int, ...], patch: Shape, stride: int, offset: Shape = (0, 0)) -> list[np.ndarray]:
+def grid(sides: Sequence[int], patch: Sequence[int], stride: int, offset: Sequence[int] = (0, 0)) -> list[np.ndarray]:
     """Where patches start, down and across. The first and last always do, so that every pixel is covered."""
     return [
         np.unique(np.r_[0, np.arange(first % min(stride, size), side - size, min(stride, size)), side - size])
@@ -66,7 +68,7 @@ def cut(picture: np.ndarray, patch: Shape, tops: np.ndarray, lefts: np.ndarray) 
     return windows[tops, lefts * channels].reshape(len(tops), math.prod(patch) * channels)
 
 
-def drawn(picture: np.ndarray, patch: Shape, n: int, generator: np.random.Generator) -> np.ndarray:
+def random_patches(picture: np.ndarray, patch: Shape, n: int, generator: np.random.Generator) -> np.ndarray:
     """n different patches, or all that there are."""
     down, across = (side - size + 1 for side, size in zip(picture.shape, patch))
     chosen = np.sort(generator.choice(down * across, min(n, down * across), replace=False))
@@ -82,7 +84,7 @@ def channel_means(rows: np.ndarray, channels: int) -> np.ndarray:
 class Canvas:
     """The weighted sum of the patches laid over each pixel."""
 
-    def __init__(self, shape: tuple[int, ...], patch: Shape, dtype: Any) -> None:
+    def __init__(self, shape: tuple[int, ...], patch: Shape, dtype: DTypeLike) -> None:
         self.total, self.corners, self.patch = np.zeros(shape, dtype), np.zeros(shape[:2], dtype), patch
 
     def add(self, rows: np.ndarray, weights: np.ndarray, tops: np.ndarray, lefts: np.ndarray) -> None:
@@ -107,11 +109,11 @@ def rebuild(
     picture: np.ndarray,
     patch: Shape,
     starts: list[np.ndarray],
-    change: Callable[..., tuple[np.ndarray, np.ndarray]],
+    change: Change,
     *guides: np.ndarray,
     wanted: np.ndarray | None = None,
 ) -> Canvas:
-    """Lay change(patches), which gives new patches and their weights, on a canvas. Only a few tiles are held at once.
+    """Lay change(patches), which gives new patches and their weights, on a canvas. It works a few tiles at a time.
 
     `wanted` picks the patches, by their corners. `change` also gets the same patches of any `guides`.
     """
@@ -119,7 +121,8 @@ def rebuild(
     tiles = list(product(blocks(len(starts[0]), TILE_PATCHES // across), blocks(len(starts[1]), across)))
     canvas = Canvas(picture.shape, patch, picture.dtype)
 
-    def work(down: slice, along: slice) -> tuple | None:
+    def work(some: list[tuple[slice, slice]], one: slice) -> tuple[tuple[slice, slice], Canvas] | None:
+        down, along = some[one.start]
         tops, lefts = _corners(starts[0][down], starts[1][along])
         region = np.s_[tops[0] : tops[-1] + patch[0], lefts[0] : lefts[-1] + patch[1]]
         kept = slice(None) if wanted is None else wanted[tops, lefts]
@@ -131,7 +134,7 @@ def rebuild(
         return region, tile
 
     for group in blocks(len(tiles), TILES_AT_ONCE):
-        done = map_blocks(lambda one, some=tiles[group]: work(*some[one.start]), len(tiles[group]), 1)  # type: ignore[misc]
+        done = map_blocks(partial(work, tiles[group]), len(tiles[group]), 1)
         for region, tile in filter(None, done):
             canvas.total[region] += tile.total
             canvas.corners[region] += tile.corners
@@ -139,7 +142,7 @@ def rebuild(
 
 
 def patches(
-    image: Any,
+    image: ArrayLike,
     size: Size = 8,
     *,
     stride: int = 1,
@@ -160,15 +163,16 @@ def patches(
         require_memory(8 * math.prod([*map(len, starts), *patch, picture.shape[2]]), "so many patches")
         rows = cut(picture, patch, *_corners(*starts))
     else:
-        rows = drawn(picture, patch, n, np.random.default_rng(random_state))
+        rows = random_patches(picture, patch, n, np.random.default_rng(random_state))
     rows = rows.astype(float_type(rows), copy=False)
     return rows - channel_means(rows, picture.shape[2]) if centre else rows
 
 
-def overlap_add(rows: Any, shape: tuple[int, ...], size: Size = 8, *, stride: int = 1) -> np.ndarray:
+def overlap_add(rows: ArrayLike, shape: tuple[int, ...], size: Size = 8, *, stride: int = 1) -> np.ndarray:
     """The image or signal of this shape whose `patches` are the rows. Where they overlap, they are averaged."""
     check_count("stride", stride)
-    rows, sides, patch = checked_rows(rows, "the patches")[:], _three_sides(shape), patch_shape(size, shape)
+    rows = np.asarray(checked_rows(rows, "the patches")[:])
+    sides, patch = _three_sides(shape), patch_shape(size, shape)
     tops, lefts = _corners(*grid(sides, patch, stride))
     if rows.shape != (expected := (len(tops), math.prod(patch) * sides[2])):
         raise InputError(f"the patches have shape {rows.shape}, but this shape, size and stride call for {expected}.")
@@ -177,7 +181,7 @@ def overlap_add(rows: Any, shape: tuple[int, ...], size: Size = 8, *, stride: in
     return canvas.mean(canvas.total, 0).reshape(shape)
 
 
-def whiten(image: Any, cutoff: float = 0.4) -> np.ndarray:
+def whiten(image: ArrayLike, cutoff: float = 0.4) -> np.ndarray:
     """Flatten a photo's spectrum with Olshausen and Field's filter f·exp(−(f/cutoff)⁴), and scale it to variance 1.
 
     `cutoff` is in cycles a pixel. The image is mirrored at its edges, so that they do not ring.

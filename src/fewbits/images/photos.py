@@ -1,12 +1,13 @@
 """Rows for a dictionary, from image files."""
 
 from dataclasses import dataclass
+from math import ceil
 from pathlib import Path
 
 import numpy as np
 
 from fewbits.images.frames import patches, whiten
-from fewbits.io.images import picture_files, read_picture, without_alpha
+from fewbits.io.images import picture_files, read_photo
 from fewbits.runtime.errors import InputError
 
 LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
@@ -21,9 +22,9 @@ class Patching:
     channels: int | None = None  # until it is known, three if any photo is in colour
 
     def _rows(self, path: Path, n: int | None, seed: int) -> np.ndarray:
-        pixels = np.atleast_3d(read_picture(path).pixels)
+        pixels = read_photo(path)
         unit = np.iinfo(pixels.dtype).max if pixels.dtype.kind == "u" else 1
-        pixels = without_alpha(pixels) / np.float32(unit)
+        pixels = pixels / np.float32(unit)
         pixels = pixels @ LUMA if self.channels == 1 and pixels.shape[2] == 3 else pixels
         try:
             pixels = (whiten(pixels) / self.size if self.whiten else pixels).astype(np.float32)  # patches of length ≈ 1
@@ -32,8 +33,8 @@ class Patching:
             raise InputError(f"{path}: {error}") from error
 
     def rows(self, path: Path, n: int | None = None) -> np.ndarray:
-        """About n patches drawn evenly from the files, or without n those that tile each file."""
+        """About n patches sampled evenly from the files, or without n those that tile each file."""
         files = picture_files(path)
-        parts = [self._rows(file, n and -(-n // len(files)), number) for number, file in enumerate(files)]
+        parts = [self._rows(file, n and ceil(n / len(files)), number) for number, file in enumerate(files)]
         self.channels = self.channels or max(part.shape[1] for part in parts) // self.size**2
         return np.concatenate([part.repeat(self.size**2 * self.channels // part.shape[1], axis=1) for part in parts])

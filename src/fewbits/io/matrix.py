@@ -128,6 +128,15 @@ def read_numbers(
     return reader.read(decimal), reader.names
 
 
+def read_columns(grid: Grid, columns: list[int], decimal: str | None = None) -> np.ndarray:
+    """The numbers in some columns, with NaN for missing values. The other columns may hold anything."""
+    if decimal is not None:
+        check_choice("decimal", decimal, NUMBERS)
+    reader = _Reader(grid, True, ())
+    reader.columns, reader.spare = columns, []
+    return reader.read(decimal)
+
+
 def read_parquet_numbers(path: Path, wanted: Sequence[str] = ()) -> tuple[np.ndarray, list[str]]:
     """Likewise. One column of equally long lists, as embeddings are stored, is a matrix too."""
     frame = TableFile(path).whole()
