@@ -61,7 +61,7 @@ class SearchEntry(NamedTuple):
 
 def search_entry(page: Json) -> SearchEntry:
     words: Counter[str] = Counter()
-    snippets = {}
+    snippets: dict[str, None] = {}
     for example in page["strongest"]:
         tokens, peak = example["tokens"], example["peak"]
         before = "".join(tokens[max(0, peak - SNIPPET_BEFORE) : peak])

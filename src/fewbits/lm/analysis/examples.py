@@ -148,7 +148,7 @@ def describe_features(
         shares = _explained(firings, summaries)
         for part in blocks(len(pages), BLOCK_FEATURES):
             for summary, share, examples in zip(summaries[part], shares[part], _examples(firings, part)):
-                page = summary | examples | {"explained": share}
+                page: Json = summary | examples | {"explained": share}
                 if not page["tokens"] or "\ufffd" in "".join(page["title_tokens"][0]):
                     # It fires only on held-out text, or on parts of characters, which the examples show whole.
                     peaks = [example["tokens"][example["peak"]] for example in page["strongest"]]

@@ -4,7 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from fewbits.dictionary.base import Dictionary
@@ -30,9 +32,11 @@ class PlacedDictionary:
         if (width := model.width(self.reads)) != n_inputs:
             raise InputError(f"the dictionary takes {n_inputs} values, but this site of {model.name} has {width}.")
 
-    def atoms(self, features: object) -> Tensor:
+    def atoms(self, features: ArrayLike) -> Tensor:
         """What an activation of 1 adds, for each of these features, on the model's device."""
-        return torch.tensor(self.dictionary.scaled_atoms(features), dtype=torch.float32, device=self.model.device)
+        return torch.tensor(
+            self.dictionary.scaled_atoms(np.asarray(features)), dtype=torch.float32, device=self.model.device
+        )
 
     def edits(self, change: Callable[[Tensor, Tensor], Tensor]) -> dict[Site, Edit]:
         """Replaces what is written by change(what is read, what is written)."""

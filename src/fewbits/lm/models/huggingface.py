@@ -16,7 +16,7 @@ from torch.overrides import TorchFunctionMode
 from fewbits.io.model_files import digest
 from fewbits.lm.models.hooks import HookPoint, attach, hook_point, skipped
 from fewbits.lm.models.protocol import Edit, LanguageModel
-from fewbits.lm.models.sites import Site
+from fewbits.lm.models.sites import Site, SiteName
 from fewbits.lm.models.tokenizers import HuggingFaceTokenizer
 from fewbits.lm.models.weights import load_network, loading, type_name
 from fewbits.runtime.errors import InputError
@@ -24,7 +24,7 @@ from fewbits.training.devices import torch_device
 from fewbits.training.products import HAS_ONEDNN, linear
 
 MOST_PACKED_WEIGHTS = 2**26  # 256 MiB
-ADDED_SITES = "attention", "mlp_out"
+ADDED_SITES: tuple[SiteName, ...] = "attention", "mlp_out"
 NOT_OF_THE_MODEL = "transformers_version", "_name_or_path", "_commit_hash"
 
 

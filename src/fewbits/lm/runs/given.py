@@ -70,7 +70,7 @@ def given_dictionaries(
     by_layer = {dictionary.trained_on_["layer"]: dictionary for dictionary in dictionaries}
     if len(by_layer) < len(dictionaries) or len(sites) != 1:
         raise InputError("several dictionaries must be at one site, and each for another layer. Give one at a time.")
-    wanted = list(by_layer) if layer in (None, "all") else list(layer) if isinstance(layer, Iterable) else [layer]
+    wanted: list = list(by_layer) if layer in (None, "all") else list(layer) if isinstance(layer, Iterable) else [layer]
     if lacking := [number for number in wanted if number not in by_layer]:
         raise InputError(f"none of these dictionaries is for layer {lacking[0]}: they are for {sorted(by_layer)}.")
     is_sweep = several is not None and (layer is None or isinstance(layer, Iterable))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -161,8 +161,10 @@ class Pipeline:
         with ExitStack() as folders:
             for job in jobs:
                 manifest = self.manifest(job)
-                key = digest(manifest | {"settings": manifest["settings"] | {"model": None}})
-                ranks.require_alike(lambda key=key: key, "model, text or options")
+                anywhere = manifest | {
+                    "settings": manifest["settings"] | {"model": None}
+                }  # its path may differ by node
+                ranks.require_alike(partial(digest, anywhere), "model, text or options")
                 if ranks.broadcast(job.folder.has_finished(manifest)):
                     self._say(f"{job.folder.path} already holds this run.")
                     continue

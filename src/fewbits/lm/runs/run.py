@@ -282,7 +282,7 @@ class Run:
             raise InputError(
                 f"there are {len(strengths)} strengths for {len(features)} features. Give one, or one each."
             )
-        amounts = {}
+        amounts: dict[int, float] = {}
         for feature, strength in zip(features, strengths * len(features)):
             if not isinstance(strength, Real) or not np.isfinite(strength):
                 raise InputError(f"strength must be a finite number, not {strength!r}.")
