@@ -33,7 +33,7 @@ def random_halves(run, documents):
     placed, rng = run.placed, np.random.default_rng(0)
     members = GroupReader(placed.model.tokenizer, None, "utf-8").read(documents[::2], documents[1::2], None)
     texts = GroupedCorpus(members, placed.model.tokenizer, run.settings["context"])
-    firings, _ = compare.strong_firings(placed, texts, texts.lengths, verbose=False)
+    firings, _, _ = compare.strong_firings(placed, texts, texts.lengths, verbose=False)
     halves = by_length = 0
     ranks = texts.lengths.argsort().argsort() / len(documents)
     for _ in range(N_HALVES):
@@ -42,7 +42,7 @@ def random_halves(run, documents):
             texts.groups = groups
             lengths, strata, _ = compare.matching(texts.lengths, groups)
             assert (lengths == texts.lengths).all()
-            counts.append(len(compare.differences(placed, texts, firings, lengths, strata, ALPHA)))
+            counts.append(len(compare.differences(placed, texts, firings, firings, strata, ALPHA)))
         halves, by_length = halves + bool(counts[0]), by_length + bool(counts[1])
     return halves, by_length
 

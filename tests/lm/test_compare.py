@@ -32,7 +32,7 @@ def test_p_values_are_close_to_the_exact_ones(seed, n_strata, rate, share):
     rng = np.random.default_rng(seed)
     strata, in_group = rng.integers(n_strata, size=400), rng.random(400) < share
     has = rng.random(400) < rate + rng.uniform(0.05, 0.5) * in_group
-    log_p = Presence(sparse.csr_array(has[:, None].astype(int)), strata, strata).enrichment(in_group).matched[0]
+    log_p = Presence(sparse.csr_array(has[:, None].astype(int)), strata).matched(in_group).log_p[0]
     assume(log_p < 0)
     counts = (np.bincount(strata, weights).astype(int) for weights in (None, has, in_group))
     masses = [stats.hypergeom.pmf(np.arange(inside + 1), n, have, inside) for n, have, inside in zip(*counts)]
@@ -83,6 +83,11 @@ def test_a_few_much_longer_documents_make_no_difference(run):
 def test_a_topic_is_still_found_in_much_longer_documents(run):
     long = [f"{TOPIC} {text}" for text in snippets(30, (40, 50), 0)]
     assert "texts" in set(run.compare(long, snippets(30, (6, 9), 1), verbose=False)["group"])
+
+
+def test_a_topic_is_found_at_the_end_of_every_document(run):
+    table = run.compare(planted(snippets(80, (6, 6), 0), 1), snippets(80, (6, 6), 1), verbose=False)
+    assert table.attrs["notes"] and table["group"][0] == "texts" and table["rate"][0] > 0.9
 
 
 def test_one_document_cannot_make_a_difference(run):

@@ -6,6 +6,7 @@ from pathlib import Path
 from fewbits.cli.options import Overwrite, Quiet, options_of
 from fewbits.cli.questions import Device, MovedModel, RunPath, load_language_model, open_run, printable
 from fewbits.io.outputs import claim, paths_among
+from fewbits.lm.runs.folder import files_of
 from fewbits.lm.runs.run import Run
 from fewbits.reports.comparison import SUFFIXES
 
@@ -37,8 +38,8 @@ def compare(
     out
         An .html page with examples, or a .csv file with every row.
     """
-    opened = open_run(run)
-    with claim(out, paths_among(model), overwrite=overwrite, suffixes=SUFFIXES) if out else nullcontext():
+    opened, inputs = open_run(run), [*files_of(run), text, other_text, *paths_among(model)]
+    with claim(out, inputs, overwrite=overwrite, suffixes=SUFFIXES) if out else nullcontext():
         load_language_model(opened, model, device)
         table = opened.compare(text, other_text, out=out, overwrite=True, verbose=not quiet, **options)  # type: ignore[arg-type]
     if len(table):

@@ -2,13 +2,13 @@
 
 1. A document has a feature if some token of it reaches a third of the feature's peak in all these texts. Weak firing
    is everywhere, and would hide a topic.
-2. Where the groups' lengths hardly overlap, the longer documents are read only as far as the shorter ones go.
-3. Each group is compared with all the others, by the two tests in `enrichment`. What only the handicapped test finds
-   is kept if it is local, as that test assumes.
+2. Each group is compared with all the others, by the two tests in `enrichment`. Where the groups' lengths hardly
+   overlap, the matched test sees the longer documents only as far as the shorter ones go.
+3. What the handicapped test finds is kept only if it is local, as that test assumes.
 4. The smaller p-value is multiplied by the number of tests, 2 × features × groups (Bonferroni).
 """
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,7 +22,7 @@ from fewbits.io.outputs import Json, Location, begins_with, claim, write_text
 from fewbits.io.tables import write_table
 from fewbits.lm.activations.corpus import Windows
 from fewbits.lm.activations.store import run_windows
-from fewbits.lm.analysis.enrichment import Presence, length_strata, matched_lengths, matched_share
+from fewbits.lm.analysis.enrichment import Enrichment, Presence, length_strata, matched_lengths, matched_share
 from fewbits.lm.analysis.groups import GroupedCorpus, GroupReader
 from fewbits.lm.analysis.interventions import PlacedDictionary
 from fewbits.lm.models.sites import describe_place
@@ -34,7 +34,6 @@ from fewbits.runtime.progress import console, progress
 
 STRONG = 1 / 3  # of a feature's peak
 LEAST_MATCHED = 0.5
-TESTS, USUAL_ALPHA = ["matched", "handicapped"], 0.05
 LOCAL_SAMPLE, LOCAL_TOKENS = 9, (4, 16)  # firings of each feature; the least and most tokens of context
 COLUMNS = ["feature", "label", "group", "rate", "other_rate", "p_value"]
 EXAMPLES, BEFORE, AFTER = 3, 24, 12
@@ -56,6 +55,13 @@ class Firings:
     def __getitem__(self, chosen: np.ndarray) -> "Firings":
         return Firings(self.documents[chosen], self.features[chosen], self.tokens[chosen], self.values[chosen])
 
+    def strong(self, peaks: np.ndarray) -> "Firings":
+        return self[self.values > STRONG * peaks[self.features]]
+
+    def matrix(self, n_documents: int, features: np.ndarray) -> sparse.csr_array:
+        entries = np.ones(len(self.documents), np.int64), (self.documents, features.searchsorted(self.features))
+        return sparse.csr_array(entries, (n_documents, len(features)))
+
     def strongest(self) -> "Firings":
         """One for each pair of feature and document, in that order."""
         ordered = self[np.lexsort((-self.values, self.documents, self.features))]
@@ -63,7 +69,7 @@ class Firings:
 
 
 def _codes(
-    placed: PlacedDictionary, texts: GroupedCorpus, windows: np.ndarray
+    placed: PlacedDictionary, texts: GroupedCorpus, windows: np.ndarray | None
 ) -> Iterator[tuple[np.ndarray, sparse.csr_array]]:
     for tokens, values in run_windows(placed.model, [placed.reads], texts.corpus, windows):
         yield tokens, placed.dictionary.transform(values[placed.reads])
@@ -71,27 +77,27 @@ def _codes(
 
 def strong_firings(
     placed: PlacedDictionary, texts: GroupedCorpus, lengths: np.ndarray, verbose: bool
-) -> tuple[Firings, np.ndarray]:
-    """Those within the first `lengths` tokens of each document, and each feature's peak."""
-    limits, window_starts = texts.starts[:-1] + lengths, texts.corpus.starts[:-1]
-    windows = np.flatnonzero(window_starts < limits[texts.document_of(window_starts)])
-    peaks, parts = np.zeros(len(placed.dictionary.components_), np.float32), []
-    done, total = 0, np.diff(texts.corpus.starts)[windows].sum()
+) -> tuple[Firings, Firings, np.ndarray]:
+    """Those in whole documents, those in the first `lengths` tokens of each, and each feature's peak."""
+    limits, peaks = texts.starts[:-1] + lengths, np.zeros(len(placed.dictionary.components_), np.float32)
+    early, late, done = [], [], 0
     with progress("Reading", verbose) as update, placed.model.many_batches():
-        for tokens, codes in _codes(placed, texts, windows):
+        for tokens, codes in _codes(placed, texts, None):
             entries = codes.tocoo()
             batch = Firings(texts.document_of(tokens)[entries.row], entries.col, tokens[entries.row], entries.data)
-            batch = batch[batch.tokens < limits[batch.documents]]
             np.maximum.at(peaks, batch.features, batch.values)
-            parts.append(batch[batch.values > STRONG * peaks[batch.features]].strongest())  # peaks only rise
+            batch = batch.strong(peaks)  # to save memory: the peaks can only rise
+            is_early = batch.tokens < limits[batch.documents]
+            early.append(batch[is_early].strongest())
+            late.append(batch[~is_early].strongest())
             done += len(tokens)
-            update(done / total)
-    firings = Firings.joined(parts)
-    return firings[firings.values > STRONG * peaks[firings.features]].strongest(), peaks
+            update(done / texts.starts[-1])
+    whole, openings = (Firings.joined(parts).strong(peaks).strongest() for parts in (early + late, early))
+    return whole, openings, peaks
 
 
 def matching(lengths: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[int]]:
-    """How much of each document to read, its stratum, and the groups that are left with few partners in length."""
+    """How much of each document to match, its stratum, and the groups that are left with few partners in length."""
     strata, n_groups = length_strata(lengths), groups.max() + 1
     lonely = [group for group in range(n_groups) if matched_share(strata, groups == group) < LEAST_MATCHED]
     if 2 * len(lonely) > n_groups:
@@ -99,32 +105,17 @@ def matching(lengths: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.nd
     return lengths, strata, lonely
 
 
-def tested(firings: Firings, lengths: np.ndarray, strata: np.ndarray, groups: np.ndarray, alpha: float) -> pd.DataFrame:
-    """The features that either test finds commoner in a group, with the logs of both adjusted p-values."""
-    features, columns = np.unique(firings.features, return_inverse=True)
-    entries = np.ones(len(columns), np.int64), (firings.documents, columns)
-    presence = Presence(sparse.csr_array(entries, (len(strata), len(features))), lengths, strata)
-    n_groups, tables = groups.max() + 1, []
-    for group in range(n_groups):
-        result = presence.enrichment(groups == group)
-        table = pd.DataFrame({"feature": features.astype(np.int64), "group": group, **vars(result)})
-        table[TESTS] += np.log(max(1, len(TESTS) * n_groups * len(features)))
-        passes = table[TESTS].min(axis=1).clip(upper=0) <= np.log(alpha)
-        tables.append(table[passes & (result.rate > result.other_rate)])
-    return pd.concat(tables, ignore_index=True)
-
-
 def _of_row(firings: Firings, texts: GroupedCorpus, feature: int, group: int) -> Firings:
     everywhere = firings[np.arange(*firings.features.searchsorted([feature, feature + 1]))]
     return everywhere[texts.groups[everywhere.documents] == group]
 
 
-def _is_local(placed: PlacedDictionary, texts: GroupedCorpus, firings: Firings, rows: pd.DataFrame) -> list[bool]:
+def _is_local(placed: PlacedDictionary, texts: GroupedCorpus, firings: Firings, rows: pd.DataFrame) -> np.ndarray:
     """Whether each row's feature still fires after only a few tokens. One that needs a late position does not."""
     samples = [_of_row(firings, texts, feature, group) for feature, group in zip(rows["feature"], rows["group"])]
     samples = [sample[np.linspace(0, len(sample.tokens) - 1, LOCAL_SAMPLE).astype(int)] for sample in samples]
     if not samples:
-        return []
+        return np.empty(0, bool)
     corpus, sample = texts.corpus, Firings.joined(samples)
     reach = int(np.clip(np.quantile(texts.lengths, 0.1), *LOCAL_TOKENS))
     windows = corpus.starts.searchsorted(sample.tokens, "right") - 1
@@ -137,26 +128,28 @@ def _is_local(placed: PlacedDictionary, texts: GroupedCorpus, firings: Firings, 
         numbers = snippets.starts.searchsorted(tokens[is_last], "right") - 1
         codes = placed.dictionary.transform(values[placed.reads][np.flatnonzero(is_last)])
         again[numbers] = codes[np.arange(len(numbers)), sample.features[numbers]]
-    return (np.median((again / sample.values).reshape(-1, LOCAL_SAMPLE), axis=1) > 0.5).tolist()
+    return np.median((again / sample.values).reshape(-1, LOCAL_SAMPLE), axis=1) > 0.5
 
 
 def differences(
-    placed: PlacedDictionary,
-    texts: GroupedCorpus,
-    firings: Firings,
-    lengths: np.ndarray,
-    strata: np.ndarray,
-    alpha: float,
+    placed: PlacedDictionary, texts: GroupedCorpus, whole: Firings, openings: Firings, strata: np.ndarray, alpha: float
 ) -> pd.DataFrame:
     """The features that are commoner in a group, surest first. Groups go by their numbers."""
-    table = tested(firings, lengths, strata, texts.groups, alpha)
-    level = np.log(min(alpha, USUAL_ALPHA))
-    unmatched = table[(table["matched"] > level) & (table["handicapped"] < table["matched"].clip(upper=0))]
-    is_local = np.array(_is_local(placed, texts, firings, unmatched), bool)
-    table.loc[unmatched.index[~is_local], "handicapped"] = np.inf
-    table["log_p"] = table[TESTS].min(axis=1)
-    table["p_value"] = np.exp(table["log_p"].clip(upper=0))
-    return table[table["p_value"] <= alpha].sort_values(["log_p", "feature"], ignore_index=True)
+    features, n_groups = np.unique(whole.features).astype(np.int64), len(texts.names)
+    anywhere, at_first = (Presence(firings.matrix(len(strata), features), strata) for firings in (whole, openings))
+
+    def passing(test: Callable[[np.ndarray], Enrichment]) -> pd.DataFrame:
+        tables = []
+        for group in range(n_groups):
+            table = pd.DataFrame({"feature": features, "group": group, **vars(test(texts.groups == group))})
+            table["p_value"] = np.minimum(1, np.exp(table["log_p"]) * 2 * n_groups * len(features))
+            tables.append(table[(table["p_value"] <= alpha) & (table["rate"] > table["other_rate"])])
+        return pd.concat(tables, ignore_index=True)
+
+    matched = passing(at_first.matched)
+    handicapped = passing(lambda in_group: anywhere.handicapped(in_group, texts.lengths)).query("p_value < 1")
+    table = pd.concat([matched, handicapped[_is_local(placed, texts, whole, handicapped)]])
+    return table.sort_values(["log_p", "feature"]).drop_duplicates(["feature", "group"], ignore_index=True)
 
 
 def _examples(
@@ -192,8 +185,8 @@ def _notes(texts: GroupedCorpus, lengths: np.ndarray, lonely: list[int]) -> list
     notes = [f"Few other documents are as long or short as those of {texts.names[group]!r}." for group in lonely]
     if (lengths < texts.lengths).any():
         notes.append(
-            "The groups' lengths hardly overlap, so longer documents were read only as far as shorter ones go: "
-            f"{lengths.sum():,} of {texts.lengths.sum():,} tokens. How documents end may then show as a difference."
+            "The groups' lengths hardly overlap, so most rates are of the longer documents only as far as the shorter "
+            f"ones go ({lengths.sum():,} of {texts.lengths.sum():,} tokens). Endings may show as a difference."
         )
     return notes
 
@@ -207,6 +200,7 @@ def compare(
     placed: PlacedDictionary,
     catalogue: Catalogue,
     context: int,
+    run_files: list[Path],
     texts: Texts,
     other_texts: Texts | None,
     column: Hashable | None,
@@ -221,8 +215,7 @@ def compare(
     check_amount("alpha", alpha)
     if alpha > 1:
         raise InputError(f"alpha is a p-value, so it must be at most 1, not {alpha}.")
-    inputs = [catalogue.folder / "index.html", catalogue.labels.path, *paths_in(texts)]
-    inputs += [] if other_texts is None else paths_in(other_texts)
+    inputs = [*run_files, *paths_in(texts), *([] if other_texts is None else paths_in(other_texts))]
     with claim(out, inputs, overwrite=overwrite or _is_ours, suffixes=SUFFIXES) if out else nullcontext() as path:
         reader = GroupReader(placed.model.tokenizer, column, encoding)
         grouped = GroupedCorpus(reader.read(texts, other_texts, by), placed.model.tokenizer, context)
@@ -230,8 +223,8 @@ def compare(
         notes = reader.notes + _notes(grouped, lengths, lonely)
         for note in notes if verbose else []:
             console.print(note)
-        firings, peaks = strong_firings(placed, grouped, lengths, verbose)
-        numbered = differences(placed, grouped, firings, lengths, strata, alpha)
+        firings, openings, peaks = strong_firings(placed, grouped, lengths, verbose)
+        numbered = differences(placed, grouped, firings, openings, strata, alpha)
         titles = {feature: catalogue.titles.get(feature, "") for feature in sorted(set(numbered["feature"].tolist()))}
         names = [grouped.names[group] for group in numbered["group"]]
         table = numbered.assign(label=numbered["feature"].map(titles), group=names)[COLUMNS]

@@ -7,7 +7,8 @@ so the tail is found by a saddlepoint approximation (Lugannani and Rice, with Da
 
 Handicapped. Matching cannot see a topic that makes its documents longer than any others. But a document that is r times
 as long is at most r times as likely to have a feature, if that depends only on nearby words. So this test gives the
-group the benefit of all its extra length, and asks whether it still has too many of the feature's documents.
+group the benefit of all its extra length, and asks whether it still has too many of the feature's documents. It is
+applied only to features that lie mostly in documents too long to match.
 """
 
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from scipy.special import bdtrc, erfcx, gammaln, log_ndtr
 LEAST_Z = 1.0  # a smaller excess is given a p-value of 1, which it would reach in any adjustment
 OPENING_TOKENS = 4  # they have so little context that most features cannot fire on them
 N_QUANTILES = 1000
+OUTNUMBERED = 3  # a document is too long to match if those as long are this much commoner in its group
 NEWTON_STEPS, LONGEST_STEP = 100, 1.0
 
 
@@ -45,11 +47,10 @@ def matched_lengths(lengths: np.ndarray, groups: np.ndarray) -> np.ndarray:
     return cuts
 
 
-def length_advantage(lengths: np.ndarray, in_group: np.ndarray) -> float:
+def length_advantage(lengths: np.ndarray, other_lengths: np.ndarray) -> float:
     """At least 1. Where the group's documents are the shorter, at any quantile, that is not counted."""
-    usable = np.maximum(1, lengths - OPENING_TOKENS)
     quantiles = (np.arange(N_QUANTILES) + 0.5) / N_QUANTILES
-    inside, outside = (np.quantile(usable[side], quantiles) for side in (in_group, ~in_group))
+    inside, outside = (np.quantile(side - OPENING_TOKENS, quantiles).clip(1) for side in (lengths, other_lengths))
     return float(np.maximum(inside, outside).sum() / outside.sum())
 
 
@@ -97,29 +98,31 @@ def log_tails(observed: np.ndarray, present: np.ndarray, inside: np.ndarray, siz
 
 @dataclass
 class Enrichment:
-    """For each feature: its share of the group's documents and of the others, and each test's one-sided log p-value."""
+    """For each feature: its share of the group's documents and of the others, and the one-sided log p-value."""
 
     rate: np.ndarray
     other_rate: np.ndarray
-    matched: np.ndarray
-    handicapped: np.ndarray
+    log_p: np.ndarray
 
 
 class Presence:
     """Which features each document has, as a sparse (documents, features) matrix of ones."""
 
-    def __init__(self, matrix: sparse.csr_array, lengths: np.ndarray, strata: np.ndarray) -> None:
-        self.matrix, self.lengths, self.strata, self.sizes = matrix, lengths, strata, np.bincount(strata)
-        self._everywhere = self._counts(np.arange(len(strata)))
+    def __init__(self, matrix: sparse.csr_array, strata: np.ndarray) -> None:
+        self.matrix, self.strata, self.sizes = matrix, strata, np.bincount(strata)
+        self._everywhere = self._counts(np.ones(len(strata), bool))
 
-    def _counts(self, documents: np.ndarray) -> np.ndarray:
+    def _counts(self, chosen: np.ndarray) -> np.ndarray:
         """(features, strata)"""
-        places = self.strata[documents], documents
-        chosen = sparse.csr_array((np.ones(len(documents), np.int64), places), (len(self.sizes), len(self.strata)))
-        return (chosen @ self.matrix).toarray().T
+        documents = np.flatnonzero(chosen)
+        entries = np.ones(len(documents), np.int64), (self.strata[documents], documents)
+        return (sparse.csr_array(entries, (len(self.sizes), len(self.strata))) @ self.matrix).toarray().T
 
-    def _matched(self, in_group: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        inside = np.bincount(self.strata[in_group], minlength=len(self.sizes))
+    def _with_rates(self, in_group: np.ndarray, counts: np.ndarray, log_p: np.ndarray) -> Enrichment:
+        return Enrichment(counts / in_group.sum(), (self._everywhere.sum(1) - counts) / (~in_group).sum(), log_p)
+
+    def matched(self, in_group: np.ndarray) -> Enrichment:
+        counts, inside = self._counts(in_group), np.bincount(self.strata[in_group], minlength=len(self.sizes))
         shared = (inside > 0) & (inside < self.sizes)
         inside, sizes, present = inside[shared], self.sizes[shared], self._everywhere[:, shared]
         observed, share = counts[:, shared].sum(1), inside / sizes
@@ -129,14 +132,14 @@ class Presence:
         log_p = np.zeros(len(observed))
         if tested.any():
             log_p[tested] = log_tails(observed[tested], present[tested], inside, sizes)
-        return log_p
+        return self._with_rates(in_group, counts.sum(1), log_p)
 
-    def enrichment(self, in_group: np.ndarray) -> Enrichment:
-        counts = self._counts(np.flatnonzero(in_group))
-        observed, total = counts.sum(1), self._everywhere.sum(1)
-        n_inside, n_outside = np.count_nonzero(in_group), np.count_nonzero(~in_group)
-        weight = n_inside * length_advantage(self.lengths, in_group)
-        tails = bdtrc(observed - 1, total, weight / (weight + n_outside))
-        handicapped = np.log(np.maximum(tails, np.finfo(float).tiny))
-        rates = observed / n_inside, (total - observed) / n_outside
-        return Enrichment(*rates, self._matched(in_group, counts), handicapped)
+    def handicapped(self, in_group: np.ndarray, lengths: np.ndarray) -> Enrichment:
+        inside, outside = (np.sort(lengths[side]) for side in (in_group, ~in_group))
+        as_long_inside, as_long_outside = (1 - side.searchsorted(lengths) / len(side) for side in (inside, outside))
+        too_long = in_group & (as_long_inside >= OUTNUMBERED * as_long_outside)
+        observed = self._counts(in_group).sum(1)
+        tested = 2 * self._counts(too_long).sum(1) > observed
+        weight = len(inside) * length_advantage(inside, outside)
+        tails = bdtrc(observed - 1, self._everywhere.sum(1), weight / (weight + len(outside)))
+        return self._with_rates(in_group, observed, np.log(np.maximum(tails, np.finfo(float).tiny)) * tested)

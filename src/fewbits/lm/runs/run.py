@@ -17,7 +17,7 @@ from fewbits.io.model_files import digest
 from fewbits.io.outputs import Json, Location, read_json
 from fewbits.lm.models.load import StudiedModel
 from fewbits.lm.models.sites import describe_place, dictionary_sites
-from fewbits.lm.runs.folder import METRICS, MODEL, read_manifest
+from fewbits.lm.runs.folder import METRICS, MODEL, files_of, read_manifest
 from fewbits.reports.catalogue import Catalogue, title
 from fewbits.reports.labels import Labels
 from fewbits.runtime.errors import InputError, check_amount, check_count
@@ -219,7 +219,7 @@ class Run:
         """
         from fewbits.lm.analysis.compare import compare
 
-        run = self.placed, self.catalogue, self.settings["context"]
+        run = self.placed, self.catalogue, self.settings["context"], files_of(self.folder)
         return compare(*run, texts, other_texts, column, by, alpha, encoding, out, overwrite, verbose)
 
     def explain(
