@@ -10,7 +10,7 @@ from harness import best_seconds, header, row
 import fewbits as fb
 from fewbits.lm.activations import store
 
-MODELS = "EleutherAI/pythia-70m", "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
+MODELS = "EleutherAI/pythia-70m", "HuggingFaceTB/SmolLM2-135M-Instruct"
 TOKENS, BATCH = 10_000, 1024
 
 

@@ -6,12 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from harness import header, row, timed
+from harness import header, row
 
 import fewbits as fb
-from fewbits.lm.activations.corpus import Corpus
 from fewbits.lm.analysis import compare
-from fewbits.lm.analysis.active import corpus_codes
 from fewbits.lm.analysis.groups import GroupedCorpus, GroupReader
 
 N_DOCUMENTS, N_PLANTED, N_HALVES, ALPHA = 1000, 50, 100, 0.05
@@ -26,6 +24,10 @@ def snippets(words, lengths):
     """Documents of these numbers of words, which do not overlap."""
     starts = np.cumsum([0, *lengths])
     return [" ".join(words[start : start + length]) for start, length in zip(starts, lengths)]
+
+
+def first_labels(table):
+    return "; ".join(table["label"][:3])
 
 
 def random_halves(run, documents):
@@ -64,25 +66,16 @@ def planted(run, data, documents, topic):
     table = run.compare(texts, others, verbose=False)
     if table.empty:
         return "nothing"
-    return f"{len(table)}: {main_tokens(run, chosen, table['feature'][:3])} (p = {table['p_value'][0]:.0e})"
-
-
-def main_tokens(run, texts, features):
-    """The token on which each feature fires most in these texts."""
-    tokenizer = run.model.tokenizer
-    corpus = Corpus.of(tokenizer, list(map(str, texts)), run.settings["context"])
-    codes = pd.DataFrame(corpus_codes(run.placed, corpus)[:, list(features)].toarray())
-    return ", ".join(token.strip() for token in tokenizer.spell(codes.groupby(corpus.ids).sum().idxmax().tolist()))
+    return f"{len(table)}: {first_labels(table)} (p = {table['p_value'][0]:.0e})"
 
 
 def banking(run, data, out):
     questions = pd.read_csv(data / "banking77.csv")
-    seconds, table = timed(lambda: run.compare(questions, by="category", out=out, verbose=False))
+    table = run.compare(questions, by="category", out=out, verbose=False)
     header("intent", "what its three surest features fire on")
     for intent, rows in table.groupby("group"):
-        texts = questions["text"][questions["category"] == intent].sample(20, random_state=0)
-        row(intent, main_tokens(run, texts, rows["feature"][:3]))
-    print(f"{table['group'].nunique()} of 77 intents have a feature; {len(table):,} rows in {seconds:.0f} s")
+        row(intent, first_labels(rows))
+    print(f"{table['group'].nunique()} of 77 intents have a feature; {len(table):,} rows")
 
 
 if __name__ == "__main__":

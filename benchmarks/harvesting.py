@@ -1,5 +1,6 @@
 """Harvesting to disk: beside a whole AutoModel pass that keeps nothing, and all layers beside the last alone."""
 
+import argparse
 import tempfile
 from pydoc_data.topics import topics
 
@@ -49,16 +50,27 @@ def layers(name, layer):
         return seconds, [digest(None, {"rows": harvests[n][:]}) for n in (0, -1)]
 
 
-if __name__ == "__main__":
+def beside_automodel():
     header("model", "fewbits, tokens a second", "AutoModel", "ratio", "relative difference")
     for name in TOKENS:
         rate, *check = alone(ours, name)
         peer, difference = alone(theirs, name, *check)
         cell = ratio("Harvesting the middle layer", "A whole AutoModel pass", rate / peer)
         row(name.split("/")[1], f"{rate:,.0f}", f"{peer:,.0f}", cell, f"{difference:.0e}")
-    print()
+
+
+def all_layers():
     header("model", "the last layer, s", "all six, s", "ratio", "the values of single harvests")
-    for name in list(TOKENS)[:2]:
+    for name in ["EleutherAI/pythia-70m"]:
         (_, first), (last_seconds, last), (seconds, every) = (alone(layers, name, layer) for layer in (0, 5, "all"))
         same = every == [first[0], last[0]]
         row(name.split("/")[1], f"{last_seconds:.1f}", f"{seconds:.1f}", f"{seconds / last_seconds:.2f}", same)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only-layers", action="store_true", help="skip the comparison with AutoModel")
+    if not parser.parse_args().only_layers:
+        beside_automodel()
+        print()
+    all_layers()

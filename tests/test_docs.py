@@ -28,6 +28,12 @@ def write_files(page):
         Image.fromarray(image).save(f"images/{n}.png")
     for name in "photo", "photos/a", "mask":
         Image.fromarray(np.uint8(rng.random((40, 40)) ** 9 * 255)).save(f"{name}.png")
+    questions = {
+        "id": range(len(TEXTS)),
+        "body": [text[:600] for text in TEXTS],
+        "category": ["a", "b"] * (len(TEXTS) // 2),
+    }
+    pd.DataFrame(questions).to_csv("questions.csv", index=False)
     for name in "test", "suspect":
         np.save(name, images)
     table = pd.DataFrame(rng.integers(2, size=(200, 3)), columns=["a", "b", "seats"])

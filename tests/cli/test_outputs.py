@@ -215,7 +215,7 @@ def test_nothing_is_lost(inputs, command, name, arguments, suffix, where, how, o
         may_write = allowed == "always" or (allowed == "with --overwrite" and overwrite)
         with ExitStack() as stack:
             if trouble and may_write:
-                stack.enter_context(rival(out, is_folder) if trouble == "rival" else full_disk(50))
+                stack.enter_context(rival(out, is_folder) if trouble == "rival" else full_disk(40))
             status, _, errors = command(*name.split(), *arguments.split(), "--out", out, *["--overwrite"] * overwrite)
         after = snapshot(Path.cwd())
         if may_write and not trouble:

@@ -1,4 +1,5 @@
 import random
+import shutil
 from functools import reduce
 
 import numpy as np
@@ -46,7 +47,7 @@ def test_a_planted_topic_is_found_though_it_makes_its_documents_the_longest(run)
     assert list(table) == ["feature", "label", "group", "rate", "other_rate", "p_value"]
     assert table["p_value"].is_monotonic_increasing and table["p_value"].max() <= 0.05
     first = table.iloc[0]
-    assert first["group"] == "texts" and first["label"] == run.titles[first["feature"]]
+    assert first["group"] == "texts" and any(word in TOPIC for word in first["label"].split())
     assert first["rate"] > 0.1 > first["other_rate"]
     assert any(first["feature"] in token.features for token in run.active(f"the {TOPIC}")[1:])
 
@@ -135,6 +136,12 @@ def test_the_page_shows_examples_as_text(run, table, tmp_path, page):
     page.set_viewport_size({"width": 320, "height": 600})
     page.fill("#filter", "")
     assert page.evaluate("document.documentElement.scrollWidth") <= 320
+
+
+def test_a_label_stands_in_for_the_words(run, table, tmp_path):
+    copy = fb.load(shutil.copytree(run.folder, tmp_path / "run"))
+    copy.label(run.compare(table, by="kind", verbose=False)["feature"][0], "Korean")
+    assert copy.compare(table, by="kind", verbose=False)["label"][0] == "Korean"
 
 
 def test_a_lone_file_is_compared_by_its_paragraphs_or_lines(run, tmp_path):

@@ -32,7 +32,7 @@ def comparison_page(
         {"name": name, "documents": len(lengths), "length": int(np.median(lengths)), "count": count, "rows": []}
         for (name, lengths), count in zip(groups, counts)
     ]
-    shown = table.loc[list(examples), ["feature", "group", "rate", "other_rate", "p_value"]]
+    shown = table.loc[list(examples), ["feature", "group", "rate", "other_rate", "p_value", "words"]]
     for number, row in zip(shown.index, shown.to_dict("records")):
         page = catalogue.find(row["feature"])
         title = {"title": page and title_tokens(page), "label": catalogue.labels.get(row["feature"])}

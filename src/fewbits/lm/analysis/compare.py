@@ -8,6 +8,7 @@
 4. The smaller p-value is multiplied by the number of tests, 2 × features × groups (Bonferroni).
 """
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -26,7 +27,7 @@ from fewbits.lm.analysis.enrichment import Enrichment, Presence, length_strata, 
 from fewbits.lm.analysis.groups import GroupedCorpus, GroupReader
 from fewbits.lm.analysis.interventions import PlacedDictionary
 from fewbits.lm.models.sites import describe_place
-from fewbits.reports.catalogue import Catalogue
+from fewbits.reports.catalogue import Catalogue, distinct
 from fewbits.reports.comparison import MARK, SUFFIXES, comparison_page, shown_rows
 from fewbits.reports.page import PAGE_SUFFIXES
 from fewbits.runtime.errors import InputError, check_amount
@@ -36,6 +37,7 @@ STRONG = 1 / 3  # of a feature's peak
 LEAST_MATCHED = 0.5
 LOCAL_SAMPLE, LOCAL_TOKENS = 9, (4, 16)  # firings of each feature; the least and most tokens of context
 COLUMNS = ["feature", "label", "group", "rate", "other_rate", "p_value"]
+WORDS, WORD_SAMPLE = 4, 24
 EXAMPLES, BEFORE, AFTER = 3, 24, 12
 
 
@@ -152,6 +154,13 @@ def differences(
     return table.sort_values(["log_p", "feature"]).drop_duplicates(["feature", "group"], ignore_index=True)
 
 
+def _words(texts: GroupedCorpus, firings: Firings) -> list[str]:
+    """What a feature fires on in these texts, which may be far from what it was learned on."""
+    tokens = firings.tokens[np.argsort(-firings.values)[:WORD_SAMPLE]]
+    counts = Counter(map(texts.word, tokens.tolist()))
+    return distinct([word for word, _ in counts.most_common()], WORDS)
+
+
 def _examples(
     placed: PlacedDictionary, texts: GroupedCorpus, firings: Firings, rows: pd.DataFrame
 ) -> dict[int, list[Json]]:
@@ -225,9 +234,11 @@ def compare(
             console.print(note)
         firings, openings, peaks = strong_firings(placed, grouped, lengths, verbose)
         numbered = differences(placed, grouped, firings, openings, strata, alpha)
-        titles = {feature: catalogue.titles.get(feature, "") for feature in sorted(set(numbered["feature"].tolist()))}
+        labels, rows = dict(catalogue.labels), list(zip(numbered["feature"], numbered["group"]))
+        numbered["words"] = [_words(grouped, _of_row(firings, grouped, *row)) for row in rows]
+        titles = [labels.get(feature) or " ".join(words) for (feature, _), words in zip(rows, numbered["words"])]
         names = [grouped.names[group] for group in numbered["group"]]
-        table = numbered.assign(label=numbered["feature"].map(titles), group=names)[COLUMNS]
+        table = numbered.assign(label=titles, group=names)[COLUMNS]
         table.attrs["notes"] = notes
         if path and path.suffix.lower() in PAGE_SUFFIXES:
             shown = shown_rows(numbered, len(grouped.names))

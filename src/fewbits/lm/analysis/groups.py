@@ -14,6 +14,7 @@ from fewbits.runtime.errors import InputError
 
 LEAST_DOCUMENTS = 10  # with fewer on each side, no difference could be significant among thousands of features
 MOST_GROUPS, MOST_NAMED = 1000, 5
+LETTERS, LONGEST_WORD = re.compile("[A-Za-z\u00c0-\u052f]+"), 20  # Latin, Greek and Cyrillic
 BLANK_LINES = re.compile(r"(\n\s*\n)")
 
 
@@ -118,6 +119,22 @@ class GroupedCorpus:
                 f"{self.names[sizes.argmin()]!r} has only {sizes.min()} documents that are not blank, but a group "
                 f"needs {LEAST_DOCUMENTS}. Give more, or leave it out."
             )
+
+    def word(self, token: int) -> str:
+        """The whole word that a token is part of, in scripts that have spaces between them."""
+        corpus, document = self.corpus, self.starts.searchsorted(token, "right") - 1
+        (piece,), (_, last) = corpus.whole_characters(token, token + 1)
+        end = corpus.ends[last - 1]
+        start = end - len(piece)
+        lowest = corpus.ends[self.starts[document] - 1] if document else 0
+        highest = corpus.ends[self.starts[document + 1] - 1]
+        before = LETTERS.match(corpus.text[max(lowest, start - LONGEST_WORD) : start][::-1])
+        after = LETTERS.match(corpus.text[end : min(highest, end + LONGEST_WORD)])
+        if before and LETTERS.match(piece):
+            piece = before[0][::-1] + piece
+        if after and LETTERS.match(piece[-1:]):
+            piece += after[0]
+        return piece.strip() or ascii(piece)
 
     def document_of(self, tokens: np.ndarray) -> np.ndarray:
         return self.starts.searchsorted(tokens, "right") - 1
