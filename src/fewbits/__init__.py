@@ -21,11 +21,11 @@ if TYPE_CHECKING:
     from fewbits.dictionary.kmeans import KMeans as KMeans
     from fewbits.dictionary.ksvd import KSVD as KSVD
     from fewbits.dictionary.lasso import LassoDictionary as LassoDictionary
+    from fewbits.images.denoise import denoise as denoise
+    from fewbits.images.denoise import estimate_sigma as estimate_sigma
     from fewbits.images.frames import overlap_add as overlap_add
     from fewbits.images.frames import patches as patches
     from fewbits.images.frames import whiten as whiten
-    from fewbits.images.denoise import denoise as denoise
-    from fewbits.images.denoise import estimate_sigma as estimate_sigma
     from fewbits.images.inpaint import inpaint as inpaint
     from fewbits.lm.activations.store import harvest as harvest
     from fewbits.lm.runs.features import features as features

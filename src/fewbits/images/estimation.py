@@ -19,6 +19,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from fewbits.images.noise import BAND_SIZES, BANDS, N_BANDS, BrightnessLaw, Noise
 from fewbits.runtime.errors import InputError
+from fewbits.runtime.memory import require_memory
 
 SIDE = 8
 MOST_BLOCKS, LEAST_BLOCKS = 40_000, 4_000
@@ -36,8 +37,10 @@ def _sample_blocks(planes: np.ndarray, block: tuple[int, int]) -> np.ndarray:
     n_places = math.prod(windows.shape[1:4])
     n_blocks = min(n_places // 4, MOST_BLOCKS, MOST_VALUES // (len(planes) * math.prod(block)))
     n_blocks = min(max(n_blocks, LEAST_BLOCKS), n_places)
+    require_memory(32 * len(planes) * n_blocks * math.prod(block), f"{len(planes)} channels")
     chosen = np.sort(np.random.default_rng(0).choice(n_places, n_blocks, replace=False))
-    blocks = windows[:, *np.unravel_index(chosen, windows.shape[1:4])]
+    depths, tops, lefts = np.unravel_index(chosen, windows.shape[1:4])
+    blocks = windows[:, depths, tops, lefts]
     return blocks.reshape(len(planes), n_blocks, -1).astype(np.float64)
 
 
@@ -188,7 +191,7 @@ def estimate_noise(planes: np.ndarray) -> Noise:
     basis, detail, contrast = _principal(blocks, scales)
     cosines /= np.where(scales > 0, levels, 1)[:, None, None]
     variances = np.array([law(channel) for law, channel in zip(laws, brightness)])
-    kept = _usable(clear.all(axis=0))
+    kept = _usable(np.logical_and.reduce(clear))
     photo = basis.shape == (3, 3) and (basis[:, 0] * np.sign(basis[0, 0]) > 0.3).all()  # brightness leads
     spectra = np.empty((len(detail), N_BANDS))
     for number, weights in enumerate(basis.T):

@@ -83,7 +83,7 @@ def _denoise_tile(tile: np.ndarray, noise: Noise, passes: list[Pass], advance: C
     components = np.tensordot(basis.T, standard, 1)
     white = np.stack([_coloured(component, spectrum, -1) for component, spectrum in zip(components, spectra)])
     signal = (noise.detail - noise.variances)[noisy]
-    n_matched = max(1, np.count_nonzero(signal[:MOST_MATCHED] > signal[0] / 4))
+    n_matched = max(1, int(np.sum(signal[:MOST_MATCHED] > signal[0] / 4)))
     white -= denoise_components(white, np.tensordot(basis.T**2, variance, 1), passes, n_matched, advance)
     removed = np.stack([_coloured(component, spectrum, 1) for component, spectrum in zip(white, spectra)])
     values -= np.tensordot(basis, removed, 1) * scales

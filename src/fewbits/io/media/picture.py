@@ -38,4 +38,4 @@ def upright(pixels: np.ndarray, orientation: int, down: int = 0) -> np.ndarray:
     """Turned as an Exif or TIFF orientation says. The axis `down` is followed by the one across."""
     pixels = pixels.swapaxes(down, down + 1) if orientation > 4 else pixels
     flipped = [down] * (orientation in (3, 4, 7, 8)) + [down + 1] * (orientation in (2, 3, 6, 7))
-    return np.flip(pixels, flipped)
+    return np.flip(pixels, tuple(flipped))

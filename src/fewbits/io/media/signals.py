@@ -39,7 +39,7 @@ def _is_signal(name: str, values: np.ndarray) -> bool:
     """Noise goes up and down at nearly every step. Times, counters, labels and markers do not."""
     steps = np.diff(values[~np.isnan(values)])
     rarer = min(np.count_nonzero(steps > 0), np.count_nonzero(steps < 0))
-    return rarer > 0.02 * len(steps) and not AXIS_NAME.fullmatch(name_key(name))
+    return bool(rarer > 0.02 * len(steps)) and not AXIS_NAME.fullmatch(name_key(name))
 
 
 def _spelled_like(values: np.ndarray, cells: pa.Array, before: np.ndarray) -> list[str]:
