@@ -11,6 +11,7 @@ pytest.importorskip("triton")
 
 import fewbits as fb
 from fewbits.sae.backends import triton_select, triton_sparse
+from fewbits.sae.backends.protocol import Codes
 from fewbits.sae.backends.torch import TorchPrimitives
 from fewbits.sae.backends.triton_check import CheckedPrimitives
 from fewbits.sae.kinds import KINDS
@@ -36,6 +37,27 @@ def fitted(kind, transcoder, X, Y, n_features, k, **options):
     return fb.SparseAutoencoder(n_features, k, kind, **options).fit(X)
 
 
+class StablePrimitives(TorchPrimitives):
+    """PyTorch's topk breaks ties as it likes, and in 16 bits they are common."""
+
+    def candidates(self, x, encoder, bias, limit=None, room=None):
+        if not limit:
+            return super().candidates(x, encoder, bias, limit, room)
+        scores = torch.addmm(bias.bfloat16(), x.bfloat16(), encoder.bfloat16().T)
+        indices = scores.argsort(descending=True, stable=True)[:, :limit]
+        values = torch.addmm(bias, x, encoder.T).gather(1, indices).relu()
+        return Codes(self._count(len(x) + 1) * indices.shape[1], indices.flatten(), values.flatten())
+
+
+def adam_rounding_to_nearest(
+    layout, rows, weights, source, matrix, moments, rates, unit, rounded, adam=triton_sparse.adam
+):
+    """As a GPU does. The interpreter cuts the last bits off."""
+    adam(layout, rows, weights, source, matrix, moments, rates, unit, rounded)
+    if rounded is not None:
+        rounded.copy_(torch.where(rates[:, None] > 0, matrix.bfloat16(), rounded))
+
+
 def use(monkeypatch, backend):
     def primitives_for(*_, **__):
         ops = backend(DEVICE, exact=False)
@@ -47,19 +69,23 @@ def use(monkeypatch, backend):
 
 @pytest.mark.parametrize(("kind", "transcoder"), [*((kind, False) for kind in KINDS), ("topk", True)])
 def test_steps_equal_those_of_the_pytorch_back_end(kind, transcoder, monkeypatch):
-    X, Y = planted(43, 5, 8)
-    first, *later = [(X[rows], Y[rows])[: 1 + transcoder] for rows in np.split(np.arange(43), [28, 33, 38])]
+    X, Y = planted(44, 5, 8)
+    first, *later = [(X[rows], Y[rows])[: 1 + transcoder] for rows in np.split(np.arange(44), [28, 32, 36, 40])]
     start = (fb.Transcoder if transcoder else fb.SparseAutoencoder)(7, 2, kind, random_state=0).partial_fit(*first)
-    for name in "REVIVAL_STEPS", "SKIP_STEPS":  # so that in three steps each part is run, recorded and replayed
+    for name in "REVIVAL_STEPS", "SKIP_STEPS":  # so that each part is run, recorded, and replayed twice
         monkeypatch.setattr(f"fewbits.sae.step.{name}", 1)
+    if DEVICE == "cpu":
+        monkeypatch.setattr(triton_sparse, "adam", adam_rounding_to_nearest)
     weights = []
-    for backend in CheckedPrimitives, TorchPrimitives:
+    for backend in CheckedPrimitives, StablePrimitives:
         use(monkeypatch, backend)
         model = deepcopy(start)  # its trainer is built anew, with this back end
         assert type(model._trainer.ops) is backend
         for batch in later:
             model._trainer.state.encoder_bias[0], model._trainer.state.silence[0] = -100, 1e6  # it dies in every step
             model.partial_fit(*batch)
+            if backend is CheckedPrimitives:
+                assert torch.equal(model._trainer.ops._rounded.copy, model._trainer.state.encoder.bfloat16())
         assert model.encoder_bias_[0] > -50
         weights.append(np.c_[model.encoder_, model.components_, model.encoder_bias_])
     np.testing.assert_allclose(*weights, atol=1e-4)
