@@ -27,6 +27,33 @@ def sparsify_step(first_batch, n_features, k, rate, dead=None, device="cpu"):
     return step, sae, optimiser
 
 
+def sparsify_transcoder_fit(inputs, targets, n_features, k, rate, epochs):
+    """A skip transcoder, started as sparsify's trainer starts one, with warm-up and decay; and its seconds."""
+    import sparsify
+    import torch
+
+    torch.manual_seed(0)
+    config = sparsify.SparseCoderConfig(num_latents=n_features, k=k, transcode=True, skip_connection=True)
+    model, x, y = sparsify.SparseCoder(inputs.shape[1], config), torch.from_numpy(inputs), torch.from_numpy(targets)
+    model.encoder.bias.data = -x.mean(0) @ model.encoder.weight.data.T
+    model.b_dec.data = y.mean(0)
+    optimiser = torch.optim.Adam(model.parameters(), rate)
+    batches = [batch for _ in range(epochs) for batch in torch.randperm(len(x)).split(BATCH)[: len(x) // BATCH]]
+
+    def fit():
+        for i, batch in enumerate(batches):
+            optimiser.param_groups[0]["lr"] = rate * warm_up_and_decay(i, len(batches))
+            model(x[batch], y[batch]).fvu.backward()
+            optimiser.step()
+            optimiser.zero_grad()
+
+    return timed(fit)[0], model
+
+
+def warm_up_and_decay(step, n_steps):
+    return min(1, (step + 1) / (0.05 * n_steps), (n_steps - step) / (0.2 * n_steps))
+
+
 def saelens_step(first_batch, n_features, k, rate, dead=None):
     import torch
     from sae_lens import TopKTrainingSAE, TopKTrainingSAEConfig

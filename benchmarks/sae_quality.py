@@ -1,19 +1,29 @@
 """Time to sparsify's held-out FVU, on real activations: eight features for each dimension, k = 32.
 
 sparsify makes one pass over centred and scaled rows, in batches of 1,024, with warm-up and decay, at three rates.
-A default fewbits fit is measured every 100 steps, with the clock stopped, for when it first does as well as the best.
+A default fewbits fit is measured every 20 steps, with the clock stopped, for when it first does as well as the best.
 """
 
 import argparse
+import os
 import time
 from pathlib import Path
 
 import numpy as np
-from harness import alone, header, row, timed
-from sae_peers import sparsify_step
+from harness import alone, header, ratio, row, timed
+from sae_peers import sparsify_step, warm_up_and_decay
 
 K, BATCH, RATES = 32, 1024, (3e-4, 1e-3, 3e-3)
 CASES = {"EleutherAI/pythia-70m": "books", "distilbert/distilgpt2": "wikitext2_valid.txt"}
+AVX2 = {
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+f16c,+bmi,+bmi2",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+}
 
 
 def harvest(model, text):
@@ -28,33 +38,40 @@ def quality(held_out, rebuilt, n_used, n_features):
     return fvu, 1 - n_used / n_features
 
 
-def ours(train, held_out, target):
-    import fewbits as fb
+def race(model, data, inputs, targets, wanted):
+    """Seconds, FVU and silent share: when a fit first has the `wanted` two on these rows, and at its end."""
+    from sklearn.base import clone
+
     from fewbits.sae.step import Trainer
 
-    train, held_out = train[:], held_out[:]
-    sae, step = fb.SparseAutoencoder(8 * train.shape[1], K, random_state=0), Trainer.step
-    paused, reached = 0, None
+    clone(model).set_params(n_components=1024, max_epochs=1).fit(*(rows[:2048] for rows in data))  # loads the kernels
+    step, paused, reached = Trainer.step, 0, None
 
     def measure():
-        codes = sae.transform(held_out)
-        return quality(held_out, sae.inverse_transform(codes), len(np.unique(codes.indices)), sae.n_components)
+        codes, predicted = model.reconstruct(inputs)
+        return quality(targets, predicted, len(np.unique(codes.indices)), model.n_components)
 
     def watched(trainer, *arguments):
         nonlocal paused, reached
         figures, now = step(trainer, *arguments), time.perf_counter()
-        if not reached and trainer.n_steps % 100 == 0:
-            sae._publish(trainer.weights(), trainer.scaling, 1)
-            sae.n_features_in_ = train.shape[1]
-            if all(np.less_equal(found := measure(), target)):
-                reached = now - began - paused, *found
+        if not reached and trainer.n_steps % 20 == 0:
+            model._publish(trainer.weights(), trainer.scaling, 1)
+            if all(np.less_equal(result := measure(), wanted)):
+                reached = now - began - paused, *result
             paused += time.perf_counter() - now
         return figures
 
     Trainer.step, began = watched, time.perf_counter()
-    sae.fit(train)
+    model.fit(*data)
     whole = time.perf_counter() - began - paused, *measure()
     return {"fewbits, on reaching the best": reached or (np.nan,) * 3, "fewbits, whole fit": whole}
+
+
+def ours(train, held_out, wanted):
+    import fewbits as fb
+
+    held_out = held_out[:]
+    return race(fb.SparseAutoencoder(8 * train.shape[1], K, random_state=0), [train[:]], held_out, held_out, wanted)
 
 
 def theirs(train, held_out, rate):
@@ -69,7 +86,7 @@ def theirs(train, held_out, rate):
 
     def fit():
         for i in range(n_steps):
-            optimiser.param_groups[0]["lr"] = rate * min(1, (i + 1) / (0.05 * n_steps), (n_steps - i) / (0.2 * n_steps))
+            optimiser.param_groups[0]["lr"] = rate * warm_up_and_decay(i, n_steps)
             step(train[i * BATCH : (i + 1) * BATCH])
 
     seconds, _ = timed(fit)
@@ -79,14 +96,22 @@ def theirs(train, held_out, rate):
     return seconds, *quality(held_out, torch.cat([out.sae_out for out in outs]).numpy(), len(used), n_features)
 
 
+def beside_sparsify(name, rows):
+    results = {f"sparsify, {rate:g}": alone(theirs, *rows, rate) for rate in RATES}
+    peer_seconds, *best = min(results.values(), key=lambda result: result[1])
+    results |= alone(ours, *rows, best)
+    for trainer, (seconds, fvu, silent) in results.items():
+        times = ratio("An autoencoder of equal FVU", "sparsify", peer_seconds / seconds) if "best" in trainer else ""
+        row(name, trainer, f"{seconds:.1f}", f"{fvu:.4f}", f"{silent:.2%}", times)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="holds text/books and text/wikitext2_valid.txt")
-    data = parser.parse_args().data
-    header("model", "trainer", "seconds", "held-out FVU", "silent")
+    parser.add_argument("--avx2", action="store_true", help="hold both sides to AVX2")
+    options = parser.parse_args()
+    if options.avx2:
+        os.environ.update(AVX2)
+    header("model", "trainer", "seconds", "held-out FVU", "silent", "ratio")
     for model, text in CASES.items():
-        rows = alone(harvest, model, data / "text" / text)
-        results = {f"sparsify, {rate:g}": alone(theirs, *rows, rate) for rate in RATES}
-        results |= alone(ours, *rows, min(result[1:] for result in results.values()))
-        for name, (seconds, fvu, dead) in results.items():
-            row(model.split("/")[1], name, f"{seconds:.1f}", f"{fvu:.4f}", f"{dead:.2%}")
+        beside_sparsify(model.split("/")[1], alone(harvest, model, options.data / "text" / text))

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from fewbits.kernels.gather import AGAIN, CHUNK, ONCE, add_chunk, prefetch
 from fewbits.kernels.jit import helper, kernel
-from fewbits.kernels.vectors import add_rows, add_scaled, dot, fill, rescale
+from fewbits.kernels.vectors import add_scaled, dot, fill, rescale
 
 BETA1, BETA2, EPSILON = 0.8, 0.999, 1e-8
 
@@ -37,13 +38,20 @@ def update_rows(
     unit: bool,
 ) -> None:
     """Step each feature by the gradient coefficients @ source[rows] of its entries, which are sorted by feature."""
-    gradient = np.empty(source.shape[1], np.float32)
+    dim = source.shape[1]
+    gradient = np.empty(dim, np.float32)
     for f in range(len(weight)):
         if not rates[f] > 0:
             continue
         first, last, vector = starts[f], starts[f + 1], weight[f]
         fill(gradient, 0)
-        add_rows(gradient, source, rows[first:last], coefficients[first:last])
+        next_moves = f + 1 < len(weight) and rates[f + 1] > 0
+        for column in range(0, dim, CHUNK):
+            if next_moves:  # its state comes from memory while this one's gradient comes from the cache
+                prefetch(weight, (f + 1) * dim + column, AGAIN)
+                prefetch(moments, 2 * ((f + 1) * dim + column), ONCE)
+                prefetch(moments, 2 * ((f + 1) * dim + column) + CHUNK, ONCE)
+            add_chunk(gradient, source, rows[first:last], coefficients[first:last], column)
         if unit:
             add_scaled(gradient, -dot(gradient, vector), vector)
         _step(vector, gradient, moments[f, 0], moments[f, 1], rates[f])

@@ -1,16 +1,17 @@
 """Each row's largest scores."""
 
-from typing import Any
-
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from fewbits.kernels.jit import helper, kernel
-from fewbits.kernels.vectors import MASK_LANES, dot_rows, fill, mask_above
+from fewbits.kernels.quantised import Packed, approximate_scores
+from fewbits.kernels.vectors import MASK_LANES, dot_rows, fill, mask_above, rescale
+
+SHORTLIST_ROWS = 48  # their scores stay in cache between the product and the selection
 
 
 @helper
-def _lower_bound(values: np.ndarray, rank: int) -> Any:
+def _lower_bound(values: np.ndarray, rank: int) -> np.int32:
     """The rank-th largest of positive floats, given as bits, by bisection. Counting vectorises; sorting does not."""
     low, high = np.int32(0), np.int32(0x7F800000)
     while high - low > 1:
@@ -37,6 +38,19 @@ def _keep_largest(features: np.ndarray, scores: np.ndarray, limit: int, indices:
             indices[used], values[used] = features[t], scores[t]
             used += 1
     return used
+
+
+@helper
+def _copy(target: np.ndarray, source: np.ndarray) -> None:
+    for t in range(source.size):
+        target[t] = source[t]
+
+
+@helper
+def _grown(array: np.ndarray, size: int) -> np.ndarray:
+    larger = np.empty(size, array.dtype)
+    _copy(larger, array)
+    return larger
 
 
 @kernel
@@ -69,21 +83,50 @@ def select(
                 for j in range(bits.size):
                     peaks[j] = max(peaks[j], bits[j])
             floor = np.int32(max(_lower_bound(peaks, limit) - 1, 0)).view(np.float32)
-        found = 0
+        n_listed = 0
         for start in range(0, width, MASK_LANES):
             mask = mask_above(row, start, floor - slack[i])
             while mask:
                 f = start + trailing_zeros(mask)
-                shortlist[found], exact[found] = f, row[f]
-                found += 1
+                shortlist[n_listed], exact[n_listed] = f, row[f]
+                n_listed += 1
                 mask &= mask - 1
         if slack[i] > 0:
-            dot_rows(exact, weights, shortlist[:found], x[i])
-            for t in range(found):
+            dot_rows(exact, weights, shortlist[:n_listed], x[i])
+            for t in range(n_listed):
                 exact[t] += bias[shortlist[t]]
-        counts[i] = _keep_largest(shortlist, exact[:found], limit, indices[used:], values[used:])
+        counts[i] = _keep_largest(shortlist, exact[:n_listed], limit, indices[used:], values[used:])
         used += counts[i]
     return counts, indices[:used].copy(), values[:used].copy()
+
+
+@kernel
+def select_shortlisted(
+    x: np.ndarray,
+    inverse_spread: np.ndarray,
+    packed: Packed,
+    weights: np.ndarray,
+    bias: np.ndarray,
+    limit: int,
+    floors: np.ndarray,
+    slack: np.float32,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """`select` on 8-bit scores. `slack` is in standard deviations of their error; with 0 they are taken as they are."""
+    counts, indices, values = np.empty(len(x), np.int64), np.empty(0, np.int32), np.empty(0, np.float32)
+    used = 0
+    for top in range(0, len(x), SHORTLIST_ROWS):
+        rows = x[top : top + SHORTLIST_ROWS]
+        scores, noise = approximate_scores(rows, inverse_spread, packed, bias)
+        rescale(noise, slack)
+        more_counts, more_indices, more_values = select(scores, limit, floors[top:], noise, rows, weights, bias)
+        if used + more_values.size > values.size:
+            size = 2 * (used + more_values.size)
+            indices, values = _grown(indices, size), _grown(values, size)
+        _copy(counts[top:], more_counts)
+        _copy(indices[used:], more_indices)
+        _copy(values[used:], more_values)
+        used += more_values.size
+    return counts, indices[:used], values[:used]
 
 
 @kernel
@@ -109,10 +152,10 @@ def merge(
         for t in range(more_starts[i], more_starts[i + 1]):
             features[end], scores[end] = more_indices[t] + offset, more_values[t]
             end += 1
-        own_features, own_scores = features[out[i] : end], scores[out[i] : end]
-        out[i + 1] = out[i] + _keep_largest(own_features, own_scores, limit, own_features, own_scores)
+        row_features, row_scores = features[out[i] : end], scores[out[i] : end]
+        out[i + 1] = out[i] + _keep_largest(row_features, row_scores, limit, row_features, row_scores)
         if out[i + 1] - out[i] == limit:
             floors[i] = np.inf
             for t in range(limit):
-                floors[i] = min(floors[i], own_scores[t])
+                floors[i] = min(floors[i], row_scores[t])
     return out, features[: out[-1]], scores[: out[-1]]

@@ -5,6 +5,7 @@ import scipy.linalg
 
 from fewbits.dictionary.codes import unit_rows
 from fewbits.dictionary.metrics import ordinary_rows
+from fewbits.kernels.lanes import aligned_zeros
 from fewbits.runtime.threads import blocks, map_blocks
 from fewbits.sae.backends.protocol import squared_lengths
 from fewbits.sae.state import Scaling, Shard, Snapshot, State, Weights
@@ -40,7 +41,7 @@ def row_weights(x: Array, y: Array | None = None, target_variance: float = 1.0) 
 
 
 def product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    out = np.empty((len(a), b.shape[1]), np.result_type(a, b))
+    out = aligned_zeros((len(a), b.shape[1]), np.result_type(a, b))
     map_blocks(lambda rows: np.matmul(a[rows], b, out=out[rows]), len(a), 256)
     return out
 
@@ -89,7 +90,7 @@ def spread_atoms(x: np.ndarray, precision: np.ndarray, shard: Shard, seed: int) 
     """This shard's unit atoms: rows of x that lie far apart, and then any rows."""
     chosen = _spread_rows(x, precision, shard.total, np.random.default_rng(seed))
     directions, dim = unit_rows(x), x.shape[1]
-    atoms = np.empty((shard.stop - shard.start, dim), np.float32)
+    atoms = aligned_zeros((shard.stop - shard.start, dim), np.float32)
     for block in blocks(shard.total, BLOCK_FEATURES):
         start, stop = max(block.start, shard.start), min(block.stop, shard.stop)
         if start >= stop:
@@ -168,11 +169,11 @@ def first_snapshot(
         weights = given[1]
     else:
         atoms = spread_atoms(x, precision, shard, seed)
-        decoder = atoms if targets is None else np.zeros((n_features, n_targets), np.float32)
+        decoder = atoms if targets is None else aligned_zeros((n_features, n_targets), np.float32)
         weights = _unbiased(duals(atoms, precision), decoder, matrix)
 
     def zeros(*shape: int) -> np.ndarray:
-        return np.zeros(shape, np.float32)
+        return aligned_zeros(shape, np.float32)
 
     state = State(
         **weights.arrays(),

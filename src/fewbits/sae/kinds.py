@@ -30,7 +30,7 @@ class TopK:
     has_penalty: ClassVar[bool] = False
     penalty_power: ClassVar[int] = 1  # alpha is in the data's units to this power
     has_threshold: ClassVar[bool] = False
-    bias_rate: ClassVar[float] = 3  # times the weights' rate: a bias is of the size of a code, not of an atom's entry
+    bias_rate: ClassVar[float] = 1  # of biases and thresholds, times the weights' rate
 
     def __init__(self, k: int, alpha: float | None = None) -> None:
         self.k, self.alpha = k, alpha
@@ -82,7 +82,7 @@ class ReLU(TopK):
     """Keeps every positive pre-activation, and adds alpha times their sum to the loss (Bricken et al. 2023)."""
 
     has_penalty = True
-    bias_rate = 8  # here the biases alone set the sparsity
+    bias_rate = 6  # here the biases alone set the sparsity
 
     def encode(self, ops: Primitives, x: Array, weights: Weights) -> Codes:
         return ops.candidates(x, weights.encoder, weights.encoder_bias)
@@ -171,6 +171,7 @@ class JumpReLU(Gated):
     """
 
     has_penalty, penalty_power = True, 2
+    bias_rate = 2
 
     def training_codes(self, ops: Primitives, x: Array, state: State) -> tuple[Codes, Array]:
         state.threshold[...] = state.threshold.clip(min=LEAST_THRESHOLD)

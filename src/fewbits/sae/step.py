@@ -22,11 +22,12 @@ from fewbits.sae.state import Snapshot, Weights
 from fewbits.training import ranks
 from fewbits.training.streams import Array, Batch
 
-RATE = 0.15  # over the square root of the dimension, which is the size of a unit atom's entries
-WARM_UP, DECAY = 0.02, 0.8  # shares of the run
-OPEN_ENDED_RATE, OPEN_ENDED_WARM_UP = 0.4, 20  # with no decay to come, a lower rate settles closer
+RATE = 0.2  # over the square root of the dimension, which is the size of a unit atom's entries
+WARM_UP = 5  # steps; after them the rate falls evenly to 0
+ATOM_RATE, MOST_ATOM_RATE, LEAST_FIRINGS = 0.7, 3, 6  # see _atom_rates
+OPEN_ENDED_RATE, OPEN_ENDED_WARM_UP = 0.3, 20  # with no decay to come, a lower rate settles closer
 REVIVAL_STEPS = 4
-SKIP_STEPS, SKIP_RATE = 4, 0.1
+SKIP_STEPS, SKIP_RATE = 8, 0.15
 
 
 class Outcome(NamedTuple):
@@ -42,7 +43,7 @@ def _schedule(step: int, done: float | None) -> float:
     """The share of the peak rate."""
     if done is None:
         return OPEN_ENDED_RATE * min(1, step / OPEN_ENDED_WARM_UP)
-    return min(1, max(done / WARM_UP, 0.1), (1 - done) / DECAY)
+    return min(1, step / WARM_UP) * (1 - done)
 
 
 def _bias_correction(steps: Array) -> Array:
@@ -132,7 +133,7 @@ class Trainer:
         return {"fvu": outcome.fvu, "l0": outcome.l0, "dead_fraction": outcome.dead_fraction}
 
     def _error_without_features(self, x: Array, y: Array | None) -> Array:
-        error = self.state.decoder_bias - (x if y is None else y)
+        error = self.ops.normalised(x if y is None else y, self.state.decoder_bias, -1)  # bias − y
         if self.state.skip is not None:
             error += self.ops.matmul(x, self.state.skip.T)
         return error
@@ -149,7 +150,8 @@ class Trainer:
         error_weights = _repeated(weights, copies)
         errors *= error_weights[:, None]
         value_gradient = ops.value_gradient(codes, state.decoder, errors)
-        gradients = kind.gradients(codes, scores, value_gradient, ops.per_entry(codes, error_weights), state)
+        entry_weights = ops.per_entry(codes, error_weights)
+        gradients = kind.gradients(codes, scores, value_gradient, entry_weights, state)
 
         # Each feature keeps its own clock, which runs only when it has a gradient.
         firings = ops.per_feature(codes, codes.values > 0, n_features)
@@ -161,11 +163,15 @@ class Trainer:
         state.silence *= firings == 0
         rates = state.rate * _bias_correction(state.steps.clip(min=1)) * moving
 
-        inputs = _repeated(x, copies)
-        ops.update_rows(codes, codes.values, errors, state.decoder, state.decoder_moments, rates, unit=True)
+        # Whitened inputs give a Newton step, so the few large directions no longer limit the encoder's rate.
+        inputs = _repeated(ops.whitened(x, state.precision), copies)
+        atom_rates = rates * self._atom_rates(
+            ops.per_feature(codes, codes.values**2 * entry_weights, n_features), len(x)
+        )
         ops.update_rows(
             codes, gradients.pre_activation, inputs, state.encoder, state.encoder_moments, rates, unit=False
         )
+        ops.update_rows(codes, codes.values, errors, state.decoder, state.decoder_moments, atom_rates, unit=True)
         for weight, moments, per_entry in (
             (state.encoder_bias, state.encoder_bias_moments, gradients.pre_activation),
             (state.threshold, state.threshold_moments, gradients.threshold),
@@ -182,6 +188,16 @@ class Trainer:
         kind.steer(ops, l0, state)
         variance = (squared_lengths(x if y is None else y) * weights).sum()
         return Outcome(error, weights, losses, losses.sum() / (variance + 1e-30), l0, n_dead / self.shard.total)
+
+    def _atom_rates(self, curvature: Array, n_rows: int) -> Array:
+        """Each atom's share of the rate, given the sum of its squared codes.
+
+        Adam divides a gradient by about the root of that curvature, and this by the other root. So strong features,
+        whose jitter would cost most, move little, and rare ones move far.
+        """
+        usual_firings = max(n_rows * self.kind.k / self.shard.total, LEAST_FIRINGS)
+        usual_square = self.state.decoder.shape[1] / (2 * self.kind.k)
+        return (ATOM_RATE * (usual_firings * usual_square / (curvature + 1e-20)) ** 0.5).clip(max=MOST_ATOM_RATE)
 
     def revive(self, causes: Array, error: Array, losses: Array, *draws: Array) -> None:
         revival.revive(self.ops, self.state, self.shard, causes, error, losses, revival.Draws(*draws))

@@ -43,6 +43,7 @@ class Transcoder(LearnedDictionary):
 
     skip: bool = True
     _takes_targets = True
+    _usual_epochs = 4
 
     def check_options(self, dim: int | None = None, target_dim: int | None = None) -> None:
         if self.skip not in (True, False):

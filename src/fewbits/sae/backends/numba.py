@@ -1,25 +1,37 @@
 """The primitives in Numba, a block to a thread."""
 
 from collections.abc import Callable
-from math import ceil
+from math import ceil, prod
 from types import ModuleType
 
 import numpy as np
 
 from fewbits.kernels import quantised
 from fewbits.kernels.adam import adam_rows, update_rows
-from fewbits.kernels.select import merge, select
-from fewbits.kernels.sparse import add_decoded, by_column, sampled_product
-from fewbits.kernels.vectors import MASK_LANES
-from fewbits.runtime.threads import blocks, map_blocks
+from fewbits.kernels.gather import LINE, decode, normalise
+from fewbits.kernels.lanes import padded
+from fewbits.kernels.select import merge, select, select_shortlisted
+from fewbits.kernels.sparse import by_column, sampled_product
+from fewbits.runtime.threads import blocks, map_blocks, thread_count
 from fewbits.sae.backends.protocol import Codes, Result
 from fewbits.training.streams import Array
 
-SHORTLIST_ROWS = 48  # their scores stay in cache between the product and the selection
 BLOCK_ROWS = 256
-BLOCK_FEATURES = 256
+LEAST_ROWS, LEAST_FEATURES = 96, 256  # fewer are not worth waking a thread for
 SLAB_FEATURES = 16384  # a wider encoder is taken in parts, so that scores and weights stay in cache
 SLACK = 3  # standard deviations of the rounding error
+
+
+def aligned_empty(shape: tuple[int, ...]) -> np.ndarray:
+    """float32, starting on a cache line."""
+    memory = np.empty(prod(shape) + LINE, np.float32)
+    start = -memory.ctypes.data // 4 % LINE
+    return memory[start : start + prod(shape)].reshape(shape)
+
+
+def _in_shares(work: Callable[[slice], Result], total: int, least: int) -> list[Result]:
+    """One call for each thread, as every return to Python makes others wait. Results must not depend on the split."""
+    return map_blocks(work, total, max(least, ceil(total / thread_count())))
 
 
 class CpuPrimitives:
@@ -29,6 +41,7 @@ class CpuPrimitives:
         self.spread = spread if quantised.SUPPORTED else None
         self.training = training
         self._packed: dict[int, quantised.Packed] = {}  # by the slab's first feature
+        self._packed_precision: quantised.Packed | None = None
         self._sorted: tuple[np.ndarray, tuple[np.ndarray, ...]] | None = None
 
     def put(self, array: Array) -> np.ndarray:
@@ -44,13 +57,30 @@ class CpuPrimitives:
         return function
 
     def normalised(self, rows: np.ndarray, mean: np.ndarray, scale: float) -> np.ndarray:
-        x = np.subtract(rows, mean, dtype=np.float32, order="C")
-        x *= 1 / scale
+        x = aligned_empty(rows.shape)
+        normalise(x, np.ascontiguousarray(rows, np.float32), mean, np.float32(1 / scale))
         return x
 
     def matmul(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        out = np.empty((len(left), right.shape[1]), np.float32)
+        out = aligned_empty((len(left), right.shape[1]))
         map_blocks(lambda rows: np.matmul(left[rows], right, out=out[rows]), len(left), BLOCK_ROWS)
+        return out
+
+    def whitened(self, x: np.ndarray, precision: np.ndarray) -> np.ndarray:
+        if self.spread is None:
+            return self.matmul(x, precision)
+        dim, inverse_spread = x.shape[1], 1 / self.spread
+        no_bias, out = np.zeros(padded(dim), np.float32), aligned_empty(x.shape)
+        if self._packed_precision is None:
+            self._packed_precision = quantised.empty_packed(padded(dim), dim)
+            quantised.pack(precision, self.spread, self._packed_precision, 0, dim)
+
+        def block(rows: slice) -> None:
+            out[rows] = quantised.approximate_scores(x[rows], inverse_spread, self._packed_precision, no_bias)[0][
+                :, :dim
+            ]
+
+        _in_shares(block, len(x), LEAST_ROWS)
         return out
 
     def candidates(
@@ -73,10 +103,10 @@ class CpuPrimitives:
             self._packed[start] = quantised.empty_packed(width, encoder.shape[1])
         packed = self._packed[start]
         if is_new or self.training:
-            map_blocks(
+            _in_shares(
                 lambda part: quantised.pack(encoder, self.spread, packed, part.start, part.stop),
                 len(encoder),
-                BLOCK_FEATURES,
+                LEAST_FEATURES,
             )
         return packed
 
@@ -84,42 +114,42 @@ class CpuPrimitives:
         self, x: np.ndarray, encoder: np.ndarray, bias: np.ndarray, slab: slice, most: int, floors: np.ndarray
     ) -> Codes:
         encoder, n_features = encoder[slab], slab.stop - slab.start
-        padded = np.full(ceil(n_features / MASK_LANES) * MASK_LANES, -np.inf, np.float32)
-        padded[:n_features] = bias[slab]
+        biases = np.full(padded(n_features), -np.inf, np.float32)
+        biases[:n_features] = bias[slab]
 
         def exact(rows: slice) -> tuple:
-            scores = np.empty((len(x[rows]), len(padded)), np.float32)
+            scores = np.empty((len(x[rows]), len(biases)), np.float32)
             scores[:, n_features:] = 0
             np.matmul(x[rows], encoder.T, out=scores[:, :n_features])
-            scores += padded
-            return select(scores, most, floors[rows], np.zeros(len(scores), np.float32), x[rows], encoder, padded)
+            scores += biases
+            return select(scores, most, floors[rows], np.zeros(len(scores), np.float32), x[rows], encoder, biases)
 
         def shortlisted(rows: slice) -> tuple:
-            scores, noise = quantised.approximate_scores(x[rows], inverse_spread, packed, padded)
-            return select(scores, most, floors[rows], SLACK * noise, x[rows], encoder, padded)
+            slack = np.float32(0 if self.training else SLACK)  # rounding adds next to nothing to the loss
+            return select_shortlisted(x[rows], inverse_spread, packed, encoder, biases, most, floors[rows], slack)
 
         if self.spread is None:
             parts = map_blocks(exact, len(x), BLOCK_ROWS)
         else:
             inverse_spread = 1 / self.spread
-            packed = self._packed_slab(encoder, slab.start, len(padded))
-            parts = map_blocks(shortlisted, len(x), SHORTLIST_ROWS)
+            packed = self._packed_slab(encoder, slab.start, len(biases))
+            parts = _in_shares(shortlisted, len(x), LEAST_ROWS)
         counts, indices, values = map(np.concatenate, zip(*parts))
         return Codes(np.concatenate([[0], counts.cumsum()]), indices, values)
 
     def decode(self, codes: Codes, decoder: np.ndarray, out: np.ndarray) -> None:
-        map_blocks(
-            lambda rows: add_decoded(out[rows], codes.starts[rows.start :], codes.indices, codes.values, decoder),
+        _in_shares(
+            lambda rows: decode(out[rows], codes.starts[rows.start :], codes.indices, codes.values, decoder),
             len(out),
-            BLOCK_ROWS // 2,
+            LEAST_ROWS,
         )
 
     def value_gradient(self, codes: Codes, decoder: np.ndarray, error: np.ndarray) -> np.ndarray:
         out = np.empty_like(codes.values)
-        map_blocks(
+        _in_shares(
             lambda rows: sampled_product(out, codes.starts[rows.start :], codes.indices, error[rows], decoder),
             len(error),
-            BLOCK_ROWS // 2,
+            LEAST_ROWS,
         )
         return out
 
@@ -139,11 +169,11 @@ class CpuPrimitives:
         if self._sorted is None or self._sorted[0] is not codes.indices:  # a step asks twice
             self._sorted = codes.indices, by_column(codes.starts, codes.indices, len(weight))
         starts, rows, entries = self._sorted[1]
-        batch = rows, per_entry[entries], source
-        map_blocks(
+        batch = rows, per_entry.take(entries), source
+        _in_shares(
             lambda part: update_rows(starts[part.start :], *batch, weight[part], moments[part], rates[part], unit),
             len(weight),
-            BLOCK_FEATURES,
+            LEAST_FEATURES,
         )
 
     def per_entry(self, codes: Codes, per_row: np.ndarray) -> np.ndarray:

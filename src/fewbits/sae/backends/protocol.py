@@ -43,6 +43,9 @@ class Primitives(Protocol):
 
     def matmul(self, left: Array, right: Array) -> Array: ...
 
+    def whitened(self, x: Array, precision: Array) -> Array:
+        """About x @ precision, for a symmetric matrix that is the same in every call."""
+
     def candidates(
         self, x: Array, encoder: Array, bias: Array, limit: int | None = None, room: int | None = None
     ) -> Codes:

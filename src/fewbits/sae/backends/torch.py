@@ -58,6 +58,9 @@ class TorchPrimitives:
     def matmul(self, left: Tensor, right: Tensor) -> Tensor:
         return left @ right
 
+    def whitened(self, x: Tensor, precision: Tensor) -> Tensor:
+        return (x.to(self.score_type) @ precision.to(self.score_type)).float()
+
     def _count(self, n: int) -> Tensor:
         return torch.arange(n, device=self.device)
 
