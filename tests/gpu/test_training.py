@@ -112,6 +112,13 @@ def test_a_wrong_kernel_is_caught_on_the_first_batch(module, name, wrong, monkey
         fitted("topk", False, *planted(4, 10, 8), 5, 2, max_epochs=1)
 
 
+def test_a_step_that_cannot_be_recorded_names_the_way_out():
+    replayed = Replayed(Mock(side_effect=[1, RuntimeError("not permitted when capturing")]), torch.device(DEVICE, 0))
+    assert replayed(torch.zeros(2, device=DEVICE)) == 1
+    with pytest.raises(fb.InputError, match=r"not permitted.*FEWBITS_TRITON=0"):
+        replayed(torch.zeros(2, device=DEVICE))
+
+
 @pytest.fixture(scope="module")
 def rows():
     return planted(40_001, 96, 400)  # so that batches have two sizes

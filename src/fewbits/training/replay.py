@@ -6,6 +6,8 @@ from typing import Generic, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
+from fewbits.runtime.errors import InputError, first_line
+
 MOST_GRAPHS = 4  # a run's batches have two sizes; those given to partial_fit may have any number
 Result = TypeVar("Result")
 Signature = tuple[tuple[torch.Size, torch.dtype] | None, ...]
@@ -49,6 +51,15 @@ class Replayed(Generic[Result]):
         graph = torch.cuda.CUDAGraph()
         recorded = [None if tensor is None else tensor.clone() for tensor in arguments]
         # The default stream for recording belongs to the first GPU used. Other threads may be reading batches.
-        with torch.cuda.graph(graph, self.pool, torch.cuda.Stream(self.device), capture_error_mode="thread_local"):
-            result = self.function(*recorded)
+        recorder = torch.cuda.graph(graph, self.pool, torch.cuda.Stream(self.device), capture_error_mode="thread_local")
+        try:
+            with recorder:
+                result = self.function(*recorded)
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError as error:
+            raise InputError(
+                f"a step cannot be recorded as a CUDA graph here ({first_line(error)[:200]}). "
+                "Set the environment variable FEWBITS_TRITON=0 to use PyTorch alone."
+            ) from error
         return Recording(graph, recorded, result)
