@@ -258,7 +258,7 @@ def documents(
         )
     one_chat = isinstance(texts, list | tuple) and column is None and is_messages(texts)
     if one_chat or isinstance(texts, str | os.PathLike | Mapping):
-        texts = [texts]  # type: ignore[assignment]
+        texts = [texts]  # type: ignore[list-item]
     if isinstance(texts, bytes) or not isinstance(texts, Iterable):
         raise InputError(f"texts must be strings, chats, paths or a table, not {type(texts).__name__}.")
     if isinstance(texts, Iterator):

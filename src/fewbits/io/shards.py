@@ -140,5 +140,5 @@ class ShardedRows:
             return _widened(records) if self.file.half else records["values"].copy()
         # As plain bytes, since NumPy gathers records a field at a time.
         gathered = self.records.view(np.uint8).reshape(len(self), self.file.record.itemsize)[np.asarray(key)]
-        records = np.require(gathered, requirements="CW").view(self.file.record)[..., 0]
+        records = np.require(gathered, requirements=["C", "W"]).view(self.file.record)[..., 0]
         return _widened(records) if self.file.half else records["values"]
