@@ -31,11 +31,24 @@ def _log1p(x: np.float32) -> np.float32:
     return series * r
 
 
+@helper
+def _first_bit(offsets: np.ndarray, n_variables: int) -> int:
+    """From this variable on, all are bits, and go in one vectorised loop. A class label may come before them."""
+    first = n_variables
+    while first and offsets[first] - offsets[first - 1] == 1:
+        first -= 1
+    return first
+
+
 @kernel
 def one_hot(units: np.ndarray, values: np.ndarray, offsets: np.ndarray, reference: np.ndarray) -> None:
     """Turn on the units of values (rows, variables), in an array of zeros."""
+    first_bit = _first_bit(offsets, values.shape[1])
     for i in range(len(values)):
-        for t in range(values.shape[1]):
+        bits, bit_units, bit_references = values[i, first_bit:], units[i, offsets[first_bit] :], reference[first_bit:]
+        for t in range(bits.size):
+            bit_units[t] = np.float32(bits[t] != bit_references[t])
+        for t in range(first_bit):
             value = values[i, t]
             if offsets[t + 1] > offsets[t]:
                 units[i, np.uint64(offsets[t] + max(value - (value >= reference[t]), 0))] = value != reference[t]
@@ -70,9 +83,7 @@ def cross_entropy(logits: np.ndarray, units: np.ndarray, offsets: np.ndarray) ->
     """−log p of each variable's value. The logits are replaced by its gradient."""
     n_variables = len(offsets) - 1
     losses = np.empty((len(logits), n_variables), np.float32)
-    first_bit = n_variables  # the bits at the end go in one vectorised loop, also after a class label
-    while first_bit and offsets[first_bit] - offsets[first_bit - 1] == 1:
-        first_bit -= 1
+    first_bit = _first_bit(offsets, n_variables)
     for i in range(len(logits)):
         for t in range(first_bit):
             low, high = offsets[t], offsets[t + 1]

@@ -24,7 +24,7 @@ from fewbits.kernels.lanes import (
 )
 
 BETA1, BETA2 = 0.9, 0.999
-SPARSE_ROWS = 128  # they share each stretch of weights while it is in cache
+MIN_SPARSE_ROWS, MAX_SPARSE_ROWS = 32, 128  # they share each stretch of weights while it is in cache
 TILE_ROWS, TILE_COLUMNS = 6, 64 if REGISTER == 16 else 16  # a tile of sums fills three quarters of the registers
 
 
@@ -72,12 +72,13 @@ def sparse_forward(
 ) -> None:
     """out[:, :last] += relu(units[:, start : start + len(weights)]) @ weights."""
     lanes, n_sources = width(weights), len(weights)
-    sources = np.empty((SPARSE_ROWS, n_sources + 1), np.uint32)
-    values = np.empty((SPARSE_ROWS, n_sources + 1), np.float32)
-    rows = np.empty(SPARSE_ROWS, np.uint32)
-    for top in range(0, len(out) if n_sources else 0, SPARSE_ROWS):
+    chunk = min(max(n_sources, MIN_SPARSE_ROWS), MAX_SPARSE_ROWS)  # a stepper's few weights need no more
+    sources = np.empty((chunk, n_sources + 1), np.uint32)
+    values = np.empty((chunk, n_sources + 1), np.float32)
+    rows = np.empty(chunk, np.uint32)
+    for top in range(0, len(out) if n_sources else 0, chunk):
         n_rows = 0
-        for i in range(top, min(top + SPARSE_ROWS, len(out))):
+        for i in range(top, min(top + chunk, len(out))):
             n = np.uint64(0)
             for k in range(n_sources):
                 value = units[np.uint64(i), np.uint64(start + k)]

@@ -14,14 +14,14 @@ TILE_VARIABLES = 64  # their weights stay in the second cache while all the rows
 
 
 @helper
-def _tile_dots(hidden: np.ndarray, top: int, weights: np.ndarray, size: int, dots: np.ndarray) -> None:
-    """dots[r] = weights · relu(hidden[top + r]). Rows past the end repeat the last."""
+def _tile_dots(hidden: np.ndarray, top: int, weights: np.ndarray, u: int, size: int, dots: np.ndarray) -> None:
+    """dots[r] = weights[u] · relu(hidden[top + r]). Rows past the end repeat the last."""
     last = len(hidden) - 1
     r1, r2, r3, r4 = min(top + 1, last), min(top + 2, last), min(top + 3, last), min(top + 4, last)
     r5, r6, r7 = min(top + 5, last), min(top + 6, last), min(top + 7, last)
     s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = some_zeros(hidden, REGISTER)
     for j in range(0, size, REGISTER):
-        weight = load_some(weights, j, REGISTER)
+        weight = load_some(weights, (u, j), REGISTER)
         s0 = s0 + weight * relu(load_some(hidden, (top, j), REGISTER))
         s1 = s1 + weight * relu(load_some(hidden, (r1, j), REGISTER))
         s2 = s2 + weight * relu(load_some(hidden, (r2, j), REGISTER))
@@ -52,18 +52,24 @@ def forward(
 
     Unless `thresholds` is empty, a unit of `inputs` is then turned on where its logit passes its threshold.
     """
-    lanes, scale, dots = width(hidden), np.float32(gain), np.empty(TILE_ROWS, np.float32)
+    lanes, scale = width(hidden), np.float32(gain)
+    dots = np.empty(TILE_ROWS, np.float32)
+    active = np.empty(TILE_ROWS + 1, np.uint32)
     for first in range(start, stop, TILE_VARIABLES):
         for top in range(0, len(hidden), TILE_ROWS):
             n_rows = min(TILE_ROWS, len(hidden) - top)
             for t in range(first, min(first + TILE_VARIABLES, stop)):
                 for k in range(offsets[max(t - 1, 0)], offsets[t]):
-                    for i in range(top, top + n_rows):
-                        if inputs[np.uint64(i), np.uint64(k)] > 0:
-                            for j in range(0, size, lanes):
-                                store(hidden, (i, j), load(hidden, (i, j)) + load(incoming, (k, j)))
+                    n_active = np.uint64(0)
+                    for i in range(top, top + n_rows):  # listed first, as a branch for each would be mispredicted
+                        active[n_active] = i
+                        n_active += np.uint64(inputs[np.uint64(i), np.uint64(k)] > 0)
+                    for j in range(0, size if n_active else 0, lanes):
+                        weight = load(incoming, (k, j))
+                        for r in range(n_active):
+                            store(hidden, (active[r], j), load(hidden, (active[r], j)) + weight)
                 for u in range(offsets[t], offsets[t + 1]):
-                    _tile_dots(hidden, top, outgoing[u], size, dots)
+                    _tile_dots(hidden, top, outgoing, u, size, dots)
                     for r in range(n_rows):
                         place = np.uint64(top + r), np.uint64(u)
                         logits[place] += scale * dots[r]

@@ -4,13 +4,16 @@ import base64
 import io
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from markupsafe import Markup
 from PIL import Image
 
 from fewbits.reports.page import ACCENT, plot
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 def item_shape(recorded: Sequence[int] | None, width: int, guess: bool = True) -> tuple[int, ...] | None:
@@ -52,7 +55,7 @@ def signed_sheet(atoms: np.ndarray, centred: bool = True) -> Markup:
 def curves(vectors: np.ndarray) -> Markup:
     columns = math.ceil(math.sqrt(len(vectors) / 2))
 
-    def draw(axes: Any) -> None:
+    def draw(axes: "Axes") -> None:
         across = np.linspace(0, 0.9, vectors.shape[1])
         for number, curve in enumerate(shades(vectors)):
             line, column = divmod(number, columns)
