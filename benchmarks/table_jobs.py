@@ -1,4 +1,4 @@
-"""TableModel with defaults, beside scikit-learn: odd rows, swapped cells, imputation, samples and speed."""
+"""TableModel with defaults, beside scikit-learn: outliers, imputation, samples and speed."""
 
 import argparse
 import resource
@@ -11,24 +11,33 @@ import numpy as np
 import pandas as pd
 from harness import alone, header, row, timed
 from sklearn.ensemble import (
-    HistGradientBoostingClassifier,
     IsolationForest,
     RandomForestClassifier,
     RandomForestRegressor,
 )
 from sklearn.metrics import roc_auc_score
-from sklearn.model_selection import cross_val_score
+from sklearn.model_selection import StratifiedKFold, cross_val_score
 from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import StandardScaler
+from xgboost import XGBClassifier
 
 import fewbits as fb
 
-ANOMALY_SETS = "breastw", "cardio", "ionosphere", "satimage-2", "thyroid", "vowels"
-TABLES = "penguins", "titanic", "mushrooms", "adult"
+# Every other set by name was for choosing settings.
+TUNING_SETS = "annthyroid cardio hepatitis landsat lymphography satimage-2 thyroid vowels wilt wpbc"
+OTHER_SETS = "breastw fault ionosphere letter optdigits shuttle vertebral wbc wine yeast"
+MAX_ANOMALY_ROWS = 12_000
+TABLES = "penguins", "titanic", "mushrooms", "taxis", "adult"
 
 
 def read(data, name):
-    return pd.read_csv(data / "tables" / f"{name}.csv", na_values="?")
+    dates = ["pickup", "dropoff"] if name == "taxis" else None
+    return pd.read_csv(data / "tables" / f"{name}.csv", na_values="?", parse_dates=dates)
+
+
+def in_seconds(table):
+    dates = table.select_dtypes("datetime")
+    return table.assign(**{name: (dates[name] - pd.Timestamp("2019-03-01")).dt.total_seconds() for name in dates})
 
 
 def is_number(column):
@@ -41,25 +50,44 @@ def peer_scores(train, test, seed):
     return -IsolationForest(random_state=seed).fit(train).score_samples(test), distances.mean(axis=1)
 
 
-def anomalies(data, seeds):
+def anomaly_split(data, name, seed):
+    """Half of the normal rows to fit on, and the rest with their labels."""
+    X, y = (np.load(data / "anomaly" / f"{name}.npz")[key] for key in "Xy")
+    generator = np.random.default_rng(seed)
+    if len(y) > MAX_ANOMALY_ROWS:
+        kept = generator.choice(len(y), MAX_ANOMALY_ROWS, replace=False)
+        X, y = X[kept], y[kept]
+    train = generator.permutation(np.flatnonzero(y == 0))[: np.sum(y == 0) // 2]
+    test = np.setdiff1d(np.arange(len(y)), train)
+    return X[train], X[test], y[test]
+
+
+def anomalies(data, seeds, names):
     header("AUROC", "p_value", "log_probability", "Isolation Forest", "five neighbours")
     means = []
-    for name in ANOMALY_SETS:
-        X, y = (np.load(data / "anomaly" / f"{name}.npz")[key] for key in "Xy")
-        found = []
+    for name in names.split():
+        results = []
         for seed in seeds:
-            train = np.random.default_rng(seed).permutation(np.flatnonzero(y == 0))[: np.sum(y == 0) // 2]
-            test = np.setdiff1d(np.arange(len(y)), train)
-            model = fb.TableModel(random_state=seed).fit(X[train])
-            ours = -model.p_values(X[test]), -model.score_samples(X[test])
-            found.append([roc_auc_score(y[test], own) for own in (*ours, *peer_scores(X[train], X[test], seed))])
-        means.append(np.mean(found, axis=0))
+            train, test, labels = anomaly_split(data, name, seed)
+            explained = fb.TableModel(random_state=seed).fit(train).explain(test, columns=False)
+            scores = -explained.p_value, -explained.log_probability, *peer_scores(train, test, seed)
+            results.append([roc_auc_score(labels, score) for score in scores])
+        means.append(np.mean(results, axis=0))
         row(name, *(f"{value:.3f}" for value in means[-1]))
     row("mean", *(f"{value:.4f}" for value in np.mean(means, axis=0)))
 
 
+def tuning_sets(data, seeds):
+    anomalies(data, seeds, TUNING_SETS)
+
+
+def other_sets(data, seeds):
+    anomalies(data, seeds, OTHER_SETS)
+
+
 def miss_forest(table, seed):
     """Stekhoven and Bühlmann (2012): 100 trees, √p columns a split, until the fillings stop settling."""
+    table = in_seconds(table)
     numeric, holes = np.array([is_number(own) for _, own in table.items()]), table.isna().to_numpy()
     coded = [(own.to_numpy(float), None) if is_number(own) else pd.factorize(own) for _, own in table.items()]
     X = np.column_stack([codes for codes, _ in coded]).astype(float)
@@ -88,8 +116,8 @@ def our_imputation(table, seed):
 def imputation_error(method, table, seed):
     hidden = (np.random.default_rng(seed).random(table.shape) < 0.2) & table.notna()
     seconds, filled = timed(lambda: method(table.mask(hidden), seed))
-    errors = []
-    for name, own in table.items():
+    errors, filled = [], in_seconds(filled)
+    for name, own in in_seconds(table).items():
         truth, guess = own[hidden[name]], filled[name][hidden[name]]
         errors.append(np.sqrt(np.mean((truth - guess) ** 2)) / own.std() if is_number(own) else np.mean(truth != guess))
     return np.mean(errors), seconds
@@ -105,44 +133,65 @@ def imputation(data, seeds):
         row(name, *cells)
 
 
-def with_swaps(table, generator):
-    table, swapped = table.copy(), np.full(len(table), None)
-    for r in generator.choice(len(table), len(table) // 20, replace=False):
-        c = generator.choice(np.flatnonzero(table.iloc[r].notna()))
-        others = table.iloc[:, c].dropna()
-        table.iloc[r, c], swapped[r] = generator.choice(others[others != table.iloc[r, c]]), table.columns[c]
-    return table, swapped
+def detection(real, sampled):
+    """How well XGBoost tells them apart: the mean AUROC of three folds."""
+    both = pd.get_dummies(pd.concat([real, sampled]), dtype=np.float32).to_numpy(np.float32)
+    folds = StratifiedKFold(3, shuffle=True, random_state=0)
+    return cross_val_score(XGBClassifier(), both, np.arange(len(both)) < len(real), cv=folds, scoring="roc_auc").mean()
+
+
+def closeness_rows(model):
+    sampled, held_out = model.closeness_["drawn"], model.closeness_["held_out"]
+    row("median distance to a training row", f"{np.median(sampled):.4f}", f"{np.median(held_out):.4f}")
+    row("copies of a training row", f"{np.mean(sampled == 0):.1%}", f"{np.mean(held_out == 0):.1%}")
+
+
+def taxi_figures(trips, boroughs):
+    minutes = (trips.dropoff - trips.pickup).dt.total_seconds() / 60
+    wrong_borough = np.zeros(len(trips), bool)
+    for end in "pickup", "dropoff":
+        right, written = trips[f"{end}_zone"].map(boroughs), trips[f"{end}_borough"]
+        wrong_borough |= right.notna() & written.notna() & (right != written)
+    return {
+        "end before they start": f"{np.mean(minutes < 0):.2%}",
+        "total below its parts": f"{np.mean(trips.total < trips.fare + trips.tip + trips.tolls - 0.005):.2%}",
+        "zone in the wrong borough": f"{wrong_borough.mean():.2%}",
+        "correlation of duration and distance": f"{minutes.corr(trips.distance):.3f}",
+        "start from 2 to 6 in the morning": f"{trips.pickup.dt.hour.between(2, 5).mean():.1%}",
+        "fare in steps of 0.50": f"{np.mean(trips.fare % 0.5 == 0):.1%}",
+    }
+
+
+def taxis(data, seeds):
+    table = read(data, "taxis").sample(frac=1, random_state=seeds[0])
+    train, test = table[:-1000], table[-1000:]
+    boroughs = {}
+    for end in "pickup", "dropoff":
+        boroughs |= dict(table[[f"{end}_zone", f"{end}_borough"]].dropna().to_numpy().tolist())
+    model = fb.TableModel(random_state=seeds[0]).fit(train)
+    sampled = model.sample(len(train), seeds[0])
+    header("taxis", "sampled", "real")
+    for (name, ours), real in zip(taxi_figures(sampled, boroughs).items(), taxi_figures(table, boroughs).values()):
+        row(name, ours, real)
+
+    def with_remainders(trips):
+        trips = in_seconds(trips)
+        rest = (trips.total - trips.fare - trips.tip - trips.tolls).round(2)
+        return trips.assign(duration=trips.dropoff - trips.pickup, rest=rest)
+
+    row("AUROC of XGBoost", f"{detection(with_remainders(train), with_remainders(sampled)):.3f}", "")
+    closeness_rows(model)
+    errors = (model.impute(test.assign(dropoff=pd.NaT)).dropoff - test.dropoff).dt.total_seconds() / 60
+    row("minutes by which a filled drop-off is out", f"{errors.abs().mean():.1f}", "")
 
 
 def adult(data, seeds):
-    generator, table = np.random.default_rng(seed := seeds[0]), read(data, "adult")
-    table = table.iloc[generator.permutation(len(table))].reset_index(drop=True)
-    train, test = table[: len(table) * 4 // 5], table[len(table) * 4 // 5 :]
-    header("adult", "fewbits", "beside")
-    seconds, model = timed(lambda: fb.TableModel(random_state=seed).fit(train))
+    table = read(data, "adult")
+    header("adult", "sampled", "held-out")
+    seconds, model = timed(lambda: fb.TableModel(random_state=seeds[0]).fit(table))
     row("seconds to fit", f"{seconds:.0f}", "")
-
-    altered, swapped = with_swaps(test, generator)
-    found, odd, dummies = (
-        model.explain(altered),
-        pd.notna(swapped),
-        pd.get_dummies(pd.concat([train, altered]), dtype=float),
-    )
-    forest, near = (roc_auc_score(odd, own) for own in peer_scores(*np.split(dummies.to_numpy(), [len(train)]), seed))
-    row(
-        "AUROC for a swapped cell",
-        f"{roc_auc_score(odd, -found.p_value):.3f}",
-        f"{forest:.3f} forest, {near:.3f} neighbours",
-    )
-    row("the swapped column is named", f"{np.mean(found.odd_column[odd] == swapped[odd]):.1%}", "")
-    row("ordinary rows with p ≤ 0.05", f"{np.mean(found.p_value[~odd] <= 0.05):.1%}", "")
-
-    drawn = model.sample(len(test), seed)
-    both = pd.concat([drawn, test]).apply(lambda own: own if is_number(own) else own.astype("category"))
-    judge, is_real = HistGradientBoostingClassifier(random_state=seed), np.arange(len(both)) >= len(drawn)
-    row("AUROC, drawn against held-out", f"{cross_val_score(judge, both, is_real, scoring='roc_auc').mean():.3f}", "")
-    copies = [len(rows.merge(train.drop_duplicates())) for rows in (drawn, test)]
-    row(f"copies of training rows in {len(test):,}", copies[0], f"{copies[1]} held-out")
+    row("AUROC of XGBoost", f"{detection(table, model.sample(len(table), seeds[0])):.3f}", "")
+    closeness_rows(model)
     return model, table
 
 
@@ -162,8 +211,8 @@ def measured(command, folder):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="holds tables/NAME.csv and anomaly/NAME.npz")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[10, 11, 12], help="for splits and hidden cells")
-    parser.add_argument("--parts", nargs="+", default=["anomalies", "imputation", "adult"])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[10], help="for splits and hidden cells")
+    parser.add_argument("--parts", nargs="+", default=["tuning_sets", "other_sets", "imputation", "taxis", "adult"])
     options = parser.parse_args()
     for part in options.parts:
         if fitted := globals()[part](options.data, options.seeds):

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from fewbits.density.pixels.pixelcnn import PixelCNN as PixelCNN
     from fewbits.density.sequences.rnn import RNN as RNN
     from fewbits.density.sequences.transformer import Transformer as Transformer
+    from fewbits.density.tables.audit import audit as audit
     from fewbits.density.tables.model import TableModel as TableModel
     from fewbits.density.vectors.auto import AutoDensity as AutoDensity
     from fewbits.density.vectors.bayes_net import BayesNet as BayesNet
@@ -42,6 +43,7 @@ __version__ = "0.2.0"
 
 _HOMES = {
     "TableModel": "density.tables.model",
+    "audit": "density.tables.audit",
     "export": "sae.formats.exchange",
     "CentredDictionary": "sae.centred",
     "joined": "training.ranks",

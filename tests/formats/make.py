@@ -36,7 +36,8 @@ def answers(loaded):
     if hasattr(loaded, "examples"):
         return [loaded.metrics["fvu"], *(example.activation for example in loaded.examples(0, 2))]
     if hasattr(loaded, "score_samples"):
-        return [*loaded.score_samples(data_for(loaded))[:5], *loaded.p_values(data_for(loaded))[:5]]
+        p_values = loaded.p_values(data_for(loaded))[:5] if len(loaded.calibration_) else []
+        return [*loaded.score_samples(data_for(loaded))[:5], *p_values]
     if isinstance(loaded, fb.Transcoder):
         return loaded.predict(ROWS[:3]).tolist()
     return loaded.inverse_transform(loaded.transform(ROWS[:3])).tolist()

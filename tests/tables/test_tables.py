@@ -13,8 +13,8 @@ from scipy import stats
 from sklearn.base import clone
 
 import fewbits as fb
-from fewbits.density.tables.kinds import kind_of
-from fewbits.density.tables.spelling import Cells, Spelling
+from fewbits.density.tables.data.cells import Cells, Spelling
+from fewbits.density.tables.data.kinds import kind_of
 from fewbits.io.tables import TableFile, write_table
 
 PLANS = {"=basic()": 10, "<b>plus</b>": 30, "größer": 90}
@@ -42,7 +42,7 @@ TRAIN, TEST = customers(1200, 0), customers(1000, 1)
 
 @pytest.fixture(scope="module")
 def model():
-    return fb.TableModel(random_state=0).fit(TRAIN.assign(price=TRAIN.price.mask(TRAIN.index % 9 == 0)))
+    return fb.TableModel(width=64, random_state=0).fit(TRAIN.assign(price=TRAIN.price.mask(TRAIN.index % 9 == 0)))
 
 
 @pytest.fixture
@@ -131,13 +131,14 @@ def test_holes_are_filled_from_later_columns_too(model):
 
 
 def test_samples_have_the_types_and_shapes_of_the_data(model, saved):
-    drawn = model.sample(1000, 0)
+    assert model.sample(1000, 0).price.isna().mean() == pytest.approx(1 / 9, abs=0.04)
+    drawn = model.sample(1000, 0, gaps=False)
     assert drawn[["id", "note"]].isna().all(axis=None) and b"enough" not in saved.read_bytes()
     assert drawn.dtypes[1:-1].equals(TRAIN.dtypes[1:-1]) and drawn.price.equals(drawn.price.round(2))
     assert np.mean(drawn.refund == 0) == pytest.approx(0.8, abs=0.06) and drawn.refund.min() == 0
     assert all(stats.ks_2samp(drawn[name], TEST[name]).statistic < 0.1 for name in ("price", "seats", "joined"))
     assert np.mean(model.sample(200, 0, given={"price": 90}).plan == "größer") > 0.95
-    pd.testing.assert_frame_equal(fb.load(saved).sample(1000, 0), drawn)
+    pd.testing.assert_frame_equal(fb.load(saved).sample(1000, 0, gaps=False), drawn)
     with pytest.raises(fb.InputError, match="'gold' is not a value"):
         model.sample(given={"plan": "gold"})
 
@@ -154,7 +155,7 @@ def test_other_types_of_column_come_back(tmp_path):
         }
     )
     model = clone(fb.TableModel(max_epochs=2)).fit(table)
-    assert list(map(str, model.sample(5).dtypes[:5])) == list(map(str, table.dtypes[:5]))
+    assert list(map(str, model.sample(5, gaps=False).dtypes[:5])) == list(map(str, table.dtypes[:5]))
     assert model.impute(table).dtypes.equals(table.dtypes) and model.impute(table).notna().all(axis=None)
     table.to_parquet(tmp_path / "a.parquet")
     np.testing.assert_allclose(model.score_samples(tmp_path / "a.parquet"), model.score_samples(table), rtol=1e-5)

@@ -31,6 +31,7 @@ COMMANDS = {
     "complete": ("densities:complete", "Draw each gap given the values before it."),
     "impute": ("densities:impute", "Fill gaps given all the other values."),
     "predict": ("densities:predict", "Classify items with a model that was fitted with labels."),
+    "audit": ("audit:audit", "List the suspect cells of a table."),
     "defend": ("defend:defend", "Flag and purify images that may have been attacked."),
     "denoise": ("images:denoise", "Remove white noise from an image or a signal."),
     "inpaint": ("images:inpaint", "Fill the missing pixels of an image, or the gaps in a signal."),

@@ -107,7 +107,7 @@ def score(
     surprise
         Write instead −log p of each value given the earlier ones, in nats. For text, out is then .jsonl.
     explain
-        For tables: add each row's odd_column and the value expected there, which doubles the time.
+        For tables: add each row's odd_column and the value expected there.
     """
     density = load_model(model, "score_samples", reading)
     reader = LabelReader(labels, data, density, reading) if labels else None
@@ -146,6 +146,7 @@ def sample(
     top_k: TopK = None,
     top_p: TopP = None,
     given: Annotated[list[str] | None, Parameter(help="For tables: COLUMN=VALUE, to fix. It may be repeated.")] = None,
+    gaps: Annotated[bool, Parameter(negative="--no-gaps", help="For tables: gaps as in the data.")] = True,
     random_state: Seed = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -157,7 +158,7 @@ def sample(
             check_count("n", n)
             choices["labels"] = np.resize(np.array(from_texts(labels.split(","), conditional(density)), object), n)
         if is_of_tables(density):
-            return _tables().sample(density, out, n, random_state, temperature, pairs("given", given or []))
+            return _tables().sample(density, out, n, random_state, temperature, pairs("given", given or []), gaps)
         if given:
             raise InputError("--given is for models of tables. With this one, use impute --draws.")
         _write(out, density, density.sample(n, random_state, temperature, **choices))

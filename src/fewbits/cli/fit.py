@@ -130,7 +130,7 @@ def _spelled(text: str) -> object:
 def _density_command(model_class: type[Model]) -> Command:
     spelled = dict.fromkeys(("order", "n_values", "parents", "hidden", "kinds"), str | None)
 
-    @options_of(model_class, skip=vars(CsvReading()), **spelled)
+    @options_of(model_class, skip=vars(CsvReading()), missing=list[str] | None, **spelled)
     def fit(
         data: Path,
         /,

@@ -51,8 +51,8 @@ def apply_reading(model: Model, reading: CsvOptions | None) -> None:
         if others := given.keys() - model.get_params().keys():
             raise InputError(f"--{min(others)} is not for models of tables.")
         model.set_params(**given).check_options()
-    elif "day_first" in given:
-        raise InputError("--day-first is for models of tables.")
+    elif others := given.keys() & {"day_first", "missing"}:
+        raise InputError(f"--{min(others).replace('_', '-')} is for models of tables.")
 
 
 def is_of_tables(model: Model) -> bool:

@@ -44,6 +44,10 @@ class Reading(CsvReading):
             negative="--no-day-first", help="For tables: whether 01/02/2024 is in February, if no date shows it."
         ),
     ] = None
+    missing: Annotated[
+        list[str] | None,
+        Parameter(help="For tables: a marker of missing cells, such as -200. Repeat for more."),
+    ] = None
 
 
 def pairs(option: str, texts: list[str]) -> dict[str, str]:

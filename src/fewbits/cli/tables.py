@@ -1,30 +1,27 @@
 """score, impute, complete and sample with a TableModel. Files go through a block at a time."""
 
+import logging
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from fewbits.density.tables.frames import Sheet
-from fewbits.density.tables.model import TableModel
-from fewbits.density.tables.spelling import inert
-from fewbits.estimator import seed_from
-from fewbits.io.arrays import PARQUET
-from fewbits.io.tables import TableFile, write_table
+from fewbits.density.calibration import LEVEL
+from fewbits.density.tables.data.frames import Sheet
+from fewbits.density.tables.data.numbers import Numbers
+from fewbits.density.tables.model import NO_P_VALUES, TableModel, sampler_for
+from fewbits.io.cells import inert
+from fewbits.io.tables import TableFile, is_parquet, write_table
 from fewbits.runtime.errors import check_count
 from fewbits.runtime.threads import blocks
 
-DRAWN_ROWS = 2**16
-
-
-def _is_csv(out: Path) -> bool:
-    return out.suffix.lower() not in PARQUET
+SAMPLED_ROWS = 2**16
 
 
 def _rewrite(model: TableModel, data: Path, out: Path, work: Callable[[Sheet], Iterator[pd.DataFrame]]) -> None:
-    file, spelling = TableFile(data, model.encoding), model.spelling()
-    write_table(out, (own for block in file for own in work(model.sheet(block, spelling))), file.separator)
+    file, spelling = TableFile(data, model.encoding, model.header), model.spelling()
+    write_table(out, (frame for block in file for frame in work(model.sheet(block, spelling))), file.separator)
 
 
 def _beside(frame: pd.DataFrame, added: pd.DataFrame) -> pd.DataFrame:
@@ -36,24 +33,37 @@ def _beside(frame: pd.DataFrame, added: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([frame, added.rename(columns=unused)], axis=1)
 
 
+def spelled_for_csv(column: pd.Series, decimal: str | None) -> pd.Series:
+    if column.dtype.kind != "f":
+        return column.map(inert, na_action="ignore")
+    return column.map(lambda value: f"{value:.8g}".replace(".", decimal or "."), na_action="ignore")
+
+
+def _decimal(model: TableModel) -> str:
+    """The mark of the table that the model was fitted on."""
+    marks = {column.decimal for column in model.joint.schema.columns if isinstance(column, Numbers)}
+    return "," if "," in marks else "."
+
+
 def score(model: TableModel, data: Path, out: Path, surprise: bool, explain: bool) -> None:
+    has_p_values = len(model.calibration_) > 0
+    if not has_p_values:
+        logging.getLogger("fewbits").warning(f"p_value is left empty: {NO_P_VALUES}")
     totals = np.zeros(3)
 
-    def spelled(column: pd.Series, decimal: str) -> pd.Series:
-        if column.dtype.kind != "f":
-            return column.map(inert, na_action="ignore")
-        return column.map(lambda value: f"{value:.8g}".replace(".", decimal), na_action="ignore")
-
     def work(sheet: Sheet) -> Iterator[pd.DataFrame]:
-        added = model.explain(sheet, explain)
-        totals[:] += len(added), added["log_probability"].sum(), np.sum(added["p_value"] <= 0.05)
+        added = model.explained(sheet, explain)
+        totals[:] += len(added), added["log_probability"].sum(), np.sum(added["p_value"] <= LEVEL)
         if surprise:
-            added = pd.concat([added, model.surprise(sheet).iloc[:, sheet.places].add_prefix("surprise_")], axis=1)
-        yield _beside(sheet.frame, added.apply(spelled, decimal=sheet.spelling.mark) if _is_csv(out) else added)
+            added = pd.concat([added, model.surprise(sheet).iloc[:, sheet.positions].add_prefix("surprise_")], axis=1)
+        if not is_parquet(out):
+            added = added.apply(spelled_for_csv, decimal=sheet.spelling.decimal or _decimal(model))
+        yield _beside(sheet.frame, added)
 
     _rewrite(model, data, out, work)
-    n, nats, flagged = totals
-    print(f"{-nats / n:.4f} nats a row, over {n:,.0f}; {flagged / n:.1%} have p ≤ 0.05")
+    n_rows, nats, n_flagged = totals
+    flagged = f"; {n_flagged / n_rows:.1%} have p ≤ {LEVEL}" if has_p_values else ""
+    print(f"{-nats / n_rows:.4f} nats a row, over {n_rows:,.0f}{flagged}")
 
 
 def fill(
@@ -61,21 +71,23 @@ def fill(
 ) -> None:
     """Impute; or, with a temperature, complete."""
     check_count("draws", draws, optional=True)
-    generator = np.random.default_rng(seed_from(seed)) if draws or temperature is not None else None
+    sampler = sampler_for(seed) if draws else None
+    if temperature is not None:
+        sampler = sampler_for(seed, temperature, looks_ahead=False)
 
     def work(sheet: Sheet) -> Iterator[pd.DataFrame]:
         for draw in range(draws or 1):
-            values = model.fillings(
-                sheet.values, generator, 1 if temperature is None else temperature, temperature is None
-            )
-            found = sheet.filled(values, _is_csv(out))
-            yield _beside(found, pd.DataFrame({"draw": draw + 1}, found.index)) if draws else found
+            filled = sheet.filled(model.joint.fill(sheet.values, sampler), not is_parquet(out))
+            yield _beside(filled, pd.DataFrame({"draw": draw + 1}, filled.index)) if draws else filled
 
     _rewrite(model, data, out, work)
 
 
-def sample(model: TableModel, out: Path, n: int, seed: int | None, temperature: float, given: dict[str, str]) -> None:
+def sample(
+    model: TableModel, out: Path, n: int, seed: int | None, temperature: float, given: dict, gaps: bool = True
+) -> None:
     check_count("n", n)
-    generator = np.random.default_rng(seed_from(seed))
-    drawn = (model.drawn(part.stop - part.start, generator, temperature, given) for part in blocks(n, DRAWN_ROWS))
-    write_table(out, (model.frame(values, _is_csv(out)) for values in drawn))
+    sampler = sampler_for(seed, temperature)
+    samples = (model.sampled_values(part.stop - part.start, sampler, given, gaps) for part in blocks(n, SAMPLED_ROWS))
+    frames = (model.frame(values, not is_parquet(out)) for values in samples)
+    write_table(out, frames, ";" if _decimal(model) == "," else ",")

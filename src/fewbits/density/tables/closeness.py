@@ -1,29 +1,39 @@
-"""Whether drawn rows lie closer to the training rows than other real rows do."""
+"""Whether sampled rows lie closer to the training rows than other real rows do."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from fewbits.density.tables.columns import Column, Numbers
+from fewbits.density.tables.data.frames import Column
+from fewbits.density.tables.data.numbers import Numbers
 from fewbits.runtime.threads import blocks
 
 COMPARED_CELLS = 2**29  # pairs of rows, times columns
+MAX_COMPARED_ROWS = 500
+
+
+def n_compared(train: np.ndarray) -> int:
+    return int(np.clip(COMPARED_CELLS // (2 * train.size), 20, MAX_COMPARED_ROWS))
 
 
 def nearest_distances(columns: Sequence[Column], rows: np.ndarray, train: np.ndarray) -> np.ndarray:
-    """From each row to its nearest in `train`, as a mean over columns. Categories that differ are 1 apart, and so are
-    numbers four deviations apart. A hole differs from everything but a hole.
+    """From each row to its nearest in `train`, as a mean over columns.
+
+    Categories that differ are 1 apart, and so are numbers four deviations apart.
     """
     numeric = np.array([isinstance(column, Numbers) for column in columns])
 
-    def points(values: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
-        places = np.stack([c.place(v) / 4 if isinstance(c, Numbers) else v for c, v in zip(columns, values.T)], axis=1)
-        found = np.nan_to_num(places, nan=-1).astype(np.float32)
-        return torch.tensor(found[:, numeric]).contiguous(), torch.tensor(found[:, ~numeric]).contiguous()
+    def points(values: np.ndarray) -> tuple[Tensor, Tensor]:
+        scaled = [c.position(cells) / 4 if isinstance(c, Numbers) else cells for c, cells in zip(columns, values.T)]
+        table = np.nan_to_num(np.stack(scaled, axis=1), nan=-1).astype(np.float32)
+        return torch.tensor(table[:, numeric]).contiguous(), torch.tensor(table[:, ~numeric]).contiguous()
 
-    own, nearest = points(rows), torch.full((len(rows),), torch.inf)
+    numbers, categories = points(rows)
+    nearest = torch.full((len(rows),), torch.inf)
     for part in blocks(len(train), 4096):
-        numbers, categories = (torch.cdist(a, b, p) for a, b, p in zip(own, points(train[part]), (1, 0)))
-        nearest = nearest.minimum((numbers + categories).amin(1))
+        train_numbers, train_categories = points(train[part])
+        distances = torch.cdist(numbers, train_numbers, 1) + torch.cdist(categories, train_categories, 0)
+        nearest = nearest.minimum(distances.amin(1))
     return nearest.numpy() / len(columns)

@@ -1,60 +1,66 @@
 """A density model of a table as people keep it."""
 
-from collections.abc import Callable, Mapping
+import logging
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, asdict
-from typing import Any, Self
+from os import PathLike
+from typing import Self
 
 import numpy as np
 import pandas as pd
 import torch
+from sklearn.base import TransformerMixin
+from sklearn.utils import Tags
 from torch import Tensor
 
-from fewbits.density.calibration import held_out_sizes, p_values_among
-from fewbits.density.tables.closeness import COMPARED_CELLS, nearest_distances
-from fewbits.density.tables.columns import Categories, Column, Numbers
-from fewbits.density.tables.frames import Sheet, as_frame, given_row, places_of, typed
-from fewbits.density.tables.kinds import CATEGORIES, KINDS, LEFT_OUT, NUMBERS, column_of, kind_of
+from fewbits.density.calibration import halved_sizes, p_values_among, split_by_hash, warn_if_unable_to_flag
+from fewbits.density.tables.closeness import n_compared, nearest_distances
+from fewbits.density.tables.data.categories import Categories
+from fewbits.density.tables.data.cells import Name, Spelling
+from fewbits.density.tables.data.frames import Sheet, Table, as_frame, classes_of, given_row, typed
+from fewbits.density.tables.data.kinds import KINDS, LEFT_OUT
+from fewbits.density.tables.data.survey import Survey
+from fewbits.density.tables.inference import Sampler
+from fewbits.density.tables.joint import Joint
 from fewbits.density.tables.network import TableNetwork
-from fewbits.density.tables.oddness import GROUP_ROWS, GROUPS, Oddness, standardised
-from fewbits.density.tables.reasoning import Block
-from fewbits.density.tables.spelling import Cells, Spelling, inert
+from fewbits.density.tables.ranking import Ranking, worst_columns
+from fewbits.density.tables.schema import Schema, codec_from, without_wild
+from fewbits.density.tables.training import Settings, encode_for_training, task_loss
 from fewbits.density.torch_density import TorchDensity
-from fewbits.density.vectors.networks.any_order import random_masks
-from fewbits.estimator import options, seed_from
+from fewbits.estimator import Seed, options, seed_from
+from fewbits.io.cells import inert, places_of
 from fewbits.io.model_files import digest
-from fewbits.io.outputs import Location
+from fewbits.io.outputs import Json, Location
 from fewbits.runtime.errors import InputError, check_amount, check_choice, check_count
 from fewbits.runtime.memory import require_memory
 from fewbits.runtime.progress import console
-from fewbits.runtime.threads import blocks
 from fewbits.training import ranks
-from fewbits.training.devices import to_device
 
-LEAST_ROWS, BLOCK_ROWS, COMPARED_ROWS = 10, 2048, 500
-LEAST_CALIBRATION = 20  # with fewer rows, no p-value is below 0.05
-ORDERED_SHARE = 0.3  # of the tasks follow the table's own order, which scoring and sampling use
-FEW_ROWS, MANY_ROWS = 50, 20_000
-SETTINGS = {  # for few rows and for many
-    "width": (128, 256),
-    "dropout": (0.4, 0.02),
-    "noise": (0.15, 0.01),
-    "decay": (1.0, 0.03),
-    "tasks": (256, 768),
-    "steps": (200, 1800),
-}
+TIE_BREAK = 0.04  # so small that the least p-value of twenty rows stays below 0.05
+NO_P_VALUES = (
+    "this model was saved by fewbits 0.2.0, which ranked rows in another way, so it has no p-values. Fit it again, or "
+    "call calibrate() with ordinary rows that it was not fitted on."
+)
+
+
+def sampler_for(random_state: Seed, temperature: float = 1.0, looks_ahead: bool = True) -> Sampler:
+    check_amount("temperature", temperature, zero=True)
+    return Sampler(np.random.default_rng(seed_from(random_state)), temperature, looks_ahead)
 
 
 @options
-class TableModel(TorchDensity[TableNetwork]):
-    """Any column given any others. X is a DataFrame, or the path of a CSV, TSV or Parquet file.
+class TableModel(TransformerMixin, TorchDensity[TableNetwork]):
+    """Any column given any others. X is a DataFrame, an array, or the path of a CSV, TSV, Excel or Parquet file.
 
-    `kinds_` says what each column was taken for.
+    `kinds_` says what each column was taken for, and `rules_` what nearly all rows keep to.
 
     Parameters
     ----------
     kinds
         The kind of any column that is not to be inferred: category, boolean, integer, real or date; or identifier,
         text or ignored, which are left out of the model.
+    missing
+        More values that mean a missing cell, such as -200.
     width
         Units in a hidden layer. By default it is set from the number of rows.
     depth
@@ -67,16 +73,20 @@ class TableModel(TorchDensity[TableNetwork]):
         Whether 01/02/2024 is in February, for a table whose dates do not show it.
     encoding
         The encoding of files that have no byte-order mark.
+    header
+        Whether a file has a line of column names, where that is in doubt.
     """
 
-    kinds: dict[str, str] | None = None
+    kinds: dict[Name, str] | None = None
     _: KW_ONLY
+    missing: Sequence[str | float] | None = None
     width: int | None = None
     depth: int = 3
     dropout: float | None = None
     decimal: str | None = None
     day_first: bool | None = None
     encoding: str = "utf-8"
+    header: bool | None = None
     _default_rate, _max_default_epochs = 0.015, 10**6
 
     def check_options(self) -> None:
@@ -86,215 +96,295 @@ class TableModel(TorchDensity[TableNetwork]):
             raise InputError("kinds must map the names of columns to kinds.")
         for name, kind in (self.kinds or {}).items():
             check_choice(f"the kind of {name!r}", kind, KINDS)
+        if not isinstance(self.missing, list | tuple | None):
+            raise InputError(f"missing must be a list of markers, such as [-200], not {self.missing!r}.")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
 
     @property
-    def kinds_(self) -> dict[Any, str]:
+    def kinds_(self) -> dict[Name, str]:
         return {column["name"]: column["kind"] for column in self.columns_}
 
-    def _new_network(self) -> TableNetwork:
-        return TableNetwork(self.modelled, int(self.settings_["width"]), self.depth, self.settings_["dropout"])
+    @property
+    def rules_(self) -> pd.DataFrame:
+        """Each rule's `kind`, its `column`, the `rule` in words, and the share of rows in which it `holds`."""
+        return pd.DataFrame(self._schema.describe(), columns=["kind", "column", "rule", "holds"])
 
-    def _infer_columns(self, frame: pd.DataFrame) -> None:
-        names, spelling, asked = list(frame.columns), self.spelling(), self.kinds or {}
-        places_of([name for name in names if str(name).strip()], names)
-        given, cells = dict(zip(places_of(asked, names), asked.values())), [Cells(own) for _, own in frame.items()]
-        spelling.learn(own for own in cells if not own.is_number and own.share(own.maybe_numeric) == 1)
-        self.columns_, self.modelled = [], list[Column]()
-        for place, own in enumerate(cells):
-            name = own.column.name = names[place] if type(names[place]) is int else str(names[place]).strip()
-            kind = given[place] if place in given and not own.blank.all() else kind_of(own, spelling)
-            if kind not in LEFT_OUT:
-                self.modelled.append(column_of(own, kind, spelling))
-            self.columns_.append({"name": name, "kind": kind} if kind in LEFT_OUT else asdict(self.modelled[-1]))
-        for kind in KINDS if self.verbose else ():
-            if listed := [repr(name) for name, own in self.kinds_.items() if own == kind]:
-                console.print(f"{kind}{' (left out)' * (kind in LEFT_OUT)}: {', '.join(listed)}")
-        if not self.modelled:
-            raise InputError("every column is an identifier, free text or empty. Give some another kind with --kinds.")
+    @property
+    def joint(self) -> Joint:
+        self._require_fit()
+        return Joint(self._schema, self.network)
 
-    def fit(self, X: Any, y: None = None, X_valid: Any = None, checkpoint: Location | None = None) -> Self:
-        """Learn from the rows of X, holes and all.
+    def spelling(self) -> Spelling:
+        return Spelling(self.decimal, self.day_first, self.missing or ())
+
+    def sheet(self, X: Table | Sheet, spelling: Spelling | None = None) -> Sheet:
+        """X, read. Every method takes the result in place of X."""
+        self._require_fit()
+        if isinstance(X, Sheet):
+            return X
+        return Sheet(as_frame(X, self.encoding, self.header), self._schema.columns, spelling or self.spelling())
+
+    def fit(self, X: Table, y: object = None, X_valid: Table | None = None, checkpoint: Location | None = None) -> Self:
+        """Learn from the rows of X, missing cells and all.
 
         A tenth of X is set aside for validation and another to calibrate `p_values`; or X_valid is halved for those.
         """
         self.check_options()
-        self.__dict__.pop("calibration_", None)
-        frame, seed = as_frame(X, self.encoding), self._resumable_seed(checkpoint)
-        if len(frame) < LEAST_ROWS:
-            raise InputError(f"the table has {len(frame)} rows, and at least {LEAST_ROWS} are needed.")
-        self._infer_columns(frame)
-        self.n_features_in_, generator = frame.shape[1], np.random.default_rng(seed)
-        train = generator.permutation(Sheet(frame, self.modelled, self.spelling()).values)
+        seed = self._resumable_seed(checkpoint)
+        survey = Survey(frame := as_frame(X, self.encoding, self.header), self.kinds or {}, self.spelling())
+        for row in survey.totals:
+            place = f"{frame.index.name or 'row'} {frame.index[row]}"
+            logging.getLogger("fewbits").warning(f"{place} is a row of totals, and is left out.")
+
         if X_valid is None:
-            n_valid = held_out_sizes(len(train))[0]
-            held, train = np.split(train, [n_valid + max(n_valid, min(LEAST_CALIBRATION, len(train) // 5))])
+            split = survey.split(seed)
+            seen = np.union1d(split.train, split.valid)
+            schema, values = Schema.of_survey(survey, seen)
+            train, valid = values[split.train], values[split.valid]
+            calibration = Sheet(survey.frame.iloc[split.calibration], schema.columns, survey.spelling)
         else:
-            held = generator.permutation(Sheet(as_frame(X_valid, self.encoding), self.modelled, self.spelling()).values)
-            n_valid = -(-len(held) // 2)
-        valid, calibration = np.split(held, [n_valid])
-        self._learn(train, valid, seed, checkpoint)
-        usual, numeric = train[: 4 * BLOCK_ROWS], np.array([isinstance(own, Numbers) for own in self.modelled])
-        points = [standardised(self.modelled, own) for own in (usual, self._draw(GROUPS * GROUP_ROWS, seed))]
-        self.oddness_ = vars(Oddness.of(self._in_blocks(Block.judged, usual), points[0], points[1], numeric))
-        self.calibration_ = np.sort(self._scores(calibration)[:, 1])
-        self.trained_on_ = {"rows": len(train), "validation_rows": len(valid), "calibration_rows": len(calibration)}
-        real = held[: int(np.clip(COMPARED_CELLS // (2 * train.size), 20, COMPARED_ROWS))]
-        drawn = self.drawn(len(real), 0)
-        drawn[np.isnan(real)] = np.nan  # holes alone would set real rows apart
-        distances = nearest_distances(self.modelled, np.r_[drawn, real], train)
+            schema, train = Schema.of_survey(survey, np.arange(len(survey.frame)))
+            held_out = Sheet(as_frame(X_valid, self.encoding, self.header), schema.columns, self.spelling())
+            if len(held_out.values) < 2:
+                raise InputError("X_valid needs at least two rows: one to validate and one to calibrate.")
+            hashes = pd.util.hash_pandas_object(pd.DataFrame(held_out.values), index=False).to_numpy()
+            split = split_by_hash(hashes, seed, *halved_sizes(len(hashes)))
+            valid = held_out.values[split.valid]
+            calibration = Sheet(held_out.frame.iloc[split.calibration], schema.columns, held_out.spelling)
+
+        self.learn(survey, schema, train, valid, seed, checkpoint)
+        self.calibrate(calibration)
+        self.trained_on_ = {
+            "rows": len(train),
+            "validation_rows": len(valid),
+            "calibration_rows": len(split.calibration),
+        }
+        real = np.r_[calibration.values, valid][: n_compared(train)]
+        sampled = self.joint.sample(len(real), sampler_for(0))
+        distances = nearest_distances(schema.columns, np.r_[sampled, real], train)
         self.closeness_ = dict(zip(("drawn", "held_out"), np.split(distances, 2)))
         return self
 
-    def _learn(self, train: np.ndarray, valid: np.ndarray, seed: int, checkpoint: Location | None) -> None:
-        sizes = np.log(len(train)), np.log([FEW_ROWS, MANY_ROWS])
-        self.settings_ = settings = {
-            name: float(np.exp(np.interp(*sizes, np.log(ends)))) for name, ends in SETTINGS.items()
-        }
-        settings["width"] = 32 * round(max(settings["width"], min(2 * train.shape[1], 1024)) / 32)
-        settings |= {name: getattr(self, name) for name in ("width", "dropout") if getattr(self, name) is not None}
-        self._default_steps, self._weight_decay = settings["steps"], settings["decay"]
-        batch_size = self.batch_size or min(len(train), int(settings["tasks"]))
-        copies = max(1, round(settings["tasks"] / len(train)))
-        cells, held = (np.stack([c.encode(v).T for c, v in zip(self.modelled, own.T)], 1) for own in (train, valid))
+    def learn(
+        self,
+        survey: Survey,
+        schema: Schema,
+        train: np.ndarray,
+        valid: np.ndarray,
+        seed: int,
+        checkpoint: Location | None = None,
+    ) -> None:
+        """The part of `fit` that an audit needs too: the network and the ranking, with no p-values."""
+        self._schema, self.schema_, self.n_features_in_ = schema, schema.stored(), len(survey.kinds)
+        modelled = iter(schema.columns)
+        self.columns_: list[Json] = [
+            {"name": cells.name, "kind": kind} if kind in LEFT_OUT else asdict(next(modelled))
+            for cells, kind in zip(survey.cells, survey.kinds)
+        ]
+        if self.verbose:
+            self._announce()
 
-        def cost(rows: np.ndarray, seed: int, own: slice = slice(None), noise: float = 0.0) -> Tensor:
-            generator, device = np.random.default_rng(seed), self._module.bias.device
-            seen, shares = random_masks(generator, len(rows), rows.shape[1], int(ORDERED_SHARE * len(rows)))
-            rows, blur = generator.permutation(rows), np.zeros_like(rows)
-            blur[:, :, 1] = noise * generator.standard_normal(seen.shape, np.float32)
-            task = [to_device(np.ascontiguousarray(part[own].T), device) for part in (rows, seen, blur, shares)]
-            return (self._module(*task[:3]) * task[3]).sum() / len(rows)
+        settings = Settings.for_shape(len(train), len(schema.variables))
+        settings.width = self.width or settings.width
+        settings.dropout = settings.dropout if self.dropout is None else self.dropout
+        self.settings_ = asdict(settings)
+        self._default_steps, self._weight_decay = settings.steps, settings.decay
+        batch_size = self.batch_size or min(len(train), int(settings.tasks))
+        copies = max(1, round(settings.tasks / len(train)))
+        cells, valid_cells = (
+            encode_for_training(schema, without_wild(schema.columns, rows), np.isnan(rows)) for rows in (train, valid)
+        )
+        valid_tasks = valid_cells.repeat(int(np.ceil(settings.tasks / len(valid))), axis=0)
 
         def loss(batch: np.ndarray, seed: int) -> Tensor:
-            own, weight = ranks.share_of(len(batch) * copies)
-            return cost(cells[batch].repeat(copies, axis=0), seed, own, settings["noise"]) * weight
+            part, weight = ranks.share_of(len(batch) * copies)
+            tasks = cells[batch].repeat(copies, axis=0)
+            return task_loss(schema, self._module, tasks, seed, part, settings.noise) * weight
 
         @torch.no_grad()
         def validate() -> float:
-            return float(cost(held.repeat(-(-int(settings["tasks"]) // len(held)), axis=0), 0))
+            return float(task_loss(schema, self._module, valid_tasks, 0))
 
         def data_digest() -> str:
-            return digest(None, {"train": cells, "valid": held})
+            return digest(None, {"train": cells, "valid": valid_cells})
 
-        task = np.arange(len(train)), batch_size, loss, validate, seed, checkpoint, data_digest
-        self.history_ = self._train(*task, lambda network: network.start_from(cells[:, :, 0]))
+        def prepare(network: TableNetwork) -> None:
+            network.start_from(cells[:, :, 0])
 
-    def spelling(self) -> Spelling:
-        return Spelling(self.decimal, self.day_first)
+        rows = np.arange(len(train))
+        self.history_ = self._train(rows, batch_size, loss, validate, seed, checkpoint, data_digest, prepare)
+        self.ranking_ = vars(Joint(schema, self.network).fit_ranking(seed))
+        self.calibration_ = np.empty(0)
 
-    def sheet(self, X: Any, spelling: Spelling | None = None) -> Sheet:
-        """X, read. Every method takes the result in place of X."""
-        self._require_fit()
-        return (
-            X if isinstance(X, Sheet) else Sheet(as_frame(X, self.encoding), self.modelled, spelling or self.spelling())
-        )
+    def _announce(self) -> None:
+        for kind in KINDS:
+            if names := [repr(name) for name, taken_for in self.kinds_.items() if taken_for == kind]:
+                console.print(f"{kind}{' (left out)' * (kind in LEFT_OUT)}: {', '.join(names)}")
+        for rule in self.rules_["rule"]:
+            console.print(f"rule: {rule!r}")
 
-    @torch.no_grad()
-    def _in_blocks(self, work: Callable[[Block], np.ndarray], values: np.ndarray) -> np.ndarray:
-        network = self.network
-        size = max(64, min(BLOCK_ROWS * (1 if self._device() == "cpu" else 16), 2**25 // len(network.write)))
-        return np.concatenate([work(Block(network, values[part].copy())) for part in blocks(len(values), size)])
+    def _new_network(self) -> TableNetwork:
+        codecs, settings = [variable.codec for variable in self._schema.variables], Settings(**self.settings_)
+        return TableNetwork(codecs, int(settings.width), self.depth, settings.components, settings.dropout)
 
-    def _scores(self, values: np.ndarray) -> np.ndarray:
-        """Each row's log p, and minus its oddness."""
+    def surprise(self, X: Table | Sheet) -> pd.DataFrame:
+        """−log p of each cell given those before it. It is NaN for missing cells, and for columns that are left out."""
+        sheet = self.sheet(X)
+        surprise = np.full(sheet.frame.shape, np.nan)
+        surprise[:, sheet.positions] = self.joint.chain_surprise(sheet.values)
+        return pd.DataFrame(surprise, sheet.frame.index, sheet.frame.columns)
 
-        def work(block: Block) -> np.ndarray:
-            judged, points = block.judged(), standardised(self.modelled, block.values)
-            return -np.c_[np.nansum(judged[:, :, 0], axis=1), Oddness(**self.oddness_)(judged, points)]
-
-        return self._in_blocks(work, values) if len(values) else np.empty((0, 2))
-
-    def surprise(self, X: Any) -> pd.DataFrame:
-        """−log p of each cell given those before it. It is NaN for holes, and for columns that are left out."""
-        found = np.full((sheet := self.sheet(X)).frame.shape, np.nan)
-        found[:, sheet.places] = self._in_blocks(lambda block: block.judged()[:, :, 0], sheet.values)
-        return pd.DataFrame(found, sheet.frame.index, sheet.frame.columns)
-
-    def score_samples(self, X: Any) -> np.ndarray:
+    def score_samples(self, X: Table | Sheet) -> np.ndarray:
         """log p of each row's known cells, in nats."""
-        return self._in_blocks(lambda block: -np.nansum(block.judged()[:, :, 0], axis=1), self.sheet(X).values)
+        return -np.nansum(self.joint.chain_surprise(self.sheet(X).values), axis=1)
 
-    def calibrate(self, X: Any) -> Self:
+    def judge(self, sheet: Sheet) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's outlier score, and each modelled cell's part in it; see `ranking`."""
+        return self.joint.judge(Ranking(**self.ranking_), sheet.values, np.isfinite(sheet.intended))
+
+    def calibrate(self, X: Table | Sheet) -> Self:
         """Base `p_values` on these rows instead. They must be ordinary ones that played no part in `fit`."""
-        self.calibration_ = np.sort(self._scores(self.sheet(X).values)[:, 1])
+        self.calibration_ = np.sort(-self.judge(self.sheet(X))[0])
+        warn_if_unable_to_flag(len(self.calibration_))
         return self
 
-    def p_values(self, X: Any) -> np.ndarray:
-        """Small for unusual rows: a fresh, ordinary one has p ≤ a with a chance of at most a."""
-        return self.explain(X, columns=False)["p_value"].to_numpy()
-
-    def explain(self, X: Any, columns: bool = True) -> pd.DataFrame:
-        """Each row's `log_probability` and `p_value`; and its `odd_column` and the value `expected` there, as text."""
-        scores, standing = self._scores((sheet := self.sheet(X)).values).T
+    def p_values_for(self, scores: np.ndarray) -> np.ndarray:
+        """Of outlier scores; NaN for a model with no calibration."""
+        if not len(self.calibration_):
+            return np.full(len(scores), np.nan)
         # A fraction of one rank is added, so that rows beyond all the held-out ones are still in order.
-        p_values = p_values_among(self.calibration_, standing) + 1 / (1 - standing) / (len(self.calibration_) + 1)
-        found = pd.DataFrame({"log_probability": scores, "p_value": p_values.clip(max=1)}, sheet.frame.index)
-        if columns:
-            (places, values), texts = self._in_blocks(Block.oddest, sheet.values).T, np.full((2, len(found)), None)
-            for t, column in enumerate(self.modelled):
-                texts[0, places == t] = str(sheet.frame.columns[sheet.places[t]]).strip()
-                texts[1, places == t] = column.spelled(values[places == t], sheet.spelling.mark)
-            found["odd_column"], found["expected"] = (pd.array(own, "string") for own in texts)
-        return found
+        fraction = np.arctan2(10, scores) / np.pi / (len(self.calibration_) + 1)
+        return np.minimum(p_values_among(self.calibration_, -scores) + fraction * TIE_BREAK, 1)
 
-    def fillings(
-        self, values: np.ndarray, generator: Any = None, temperature: float = 1.0, ahead: bool = True
-    ) -> np.ndarray:
-        """The values with their holes drawn or, with no generator, at their best."""
-        check_amount("temperature", temperature, zero=True)
-        return self._in_blocks(
-            lambda b: b.filled(generator, temperature, ahead) if generator else b.likeliest(), values
-        )
-
-    def impute(self, X: Any, draws: int | None = None, random_state: Any = None) -> Any:
-        """X with each hole at its likeliest category or mean number, given the known cells; or a list of draws."""
-        check_count("draws", draws, optional=True)
-        sheet, generator = self.sheet(X), np.random.default_rng(seed_from(random_state)) if draws else None
-        found = [sheet.filled(self.fillings(sheet.values, generator)) for _ in range(draws or 1)]
-        return found if draws else found[0]
-
-    def complete(self, X: Any, random_state: Any = None, temperature: float = 1.0) -> pd.DataFrame:
-        """X with each hole drawn given only the cells before it."""
-        sheet, generator = self.sheet(X), np.random.default_rng(seed_from(random_state))
-        return sheet.filled(self.fillings(sheet.values, generator, temperature, ahead=False))
-
-    def _draw(self, n: int, random_state: Any, temperature: float = 1.0, row: Any = np.nan) -> np.ndarray:
-        generator = np.random.default_rng(seed_from(random_state))
-        return self.fillings(np.full((n, len(self.modelled)), row), generator, temperature)
-
-    def drawn(self, n: int, random_state: Any, temperature: float = 1.0, given: Mapping | None = None) -> np.ndarray:
-        """The values of `sample`."""
+    def _require_p_values(self) -> None:
         self._require_fit()
+        if not len(self.calibration_):
+            raise InputError(NO_P_VALUES)
+
+    def p_values(self, X: Table | Sheet) -> np.ndarray:
+        """Small for unusual rows: a fresh, ordinary one has p ≤ a with a chance of at most a."""
+        self._require_p_values()
+        return self.p_values_for(self.judge(self.sheet(X))[0])
+
+    def explain(self, X: Table | Sheet, columns: bool = True) -> pd.DataFrame:
+        """Each row's `log_probability` and `p_value`; and its `odd_column` and the value `expected` there, as text."""
+        self._require_p_values()
+        return self.explained(self.sheet(X), columns)
+
+    def explained(self, sheet: Sheet, columns: bool) -> pd.DataFrame:
+        """`explain`, even for a model with no p-values."""
+        scores, terms = self.judge(sheet)
+        table = pd.DataFrame(
+            {"log_probability": self.score_samples(sheet), "p_value": self.p_values_for(scores)}, sheet.frame.index
+        )
+        if columns:
+            worst = worst_columns(terms)
+            expected = self.expected(sheet, np.arange(len(worst)), worst)
+            names, texts = np.full((2, len(worst)), None)
+            for c in np.unique(worst[worst >= 0]).tolist():
+                names[worst == c] = sheet.name(c)
+                texts[worst == c] = sheet.spelled(c, expected[worst == c])
+            table["odd_column"], table["expected"] = pd.array(names, "string"), pd.array(texts, "string")
+        return table
+
+    def expected(self, sheet: Sheet, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """The values that some cells should hold."""
+        intended = sheet.intended[rows, columns]
+        return np.where(np.isnan(intended), self.joint.expected(sheet.values[rows], columns), intended)
+
+    def impute(
+        self, X: Table | Sheet, draws: int | None = None, random_state: Seed = None
+    ) -> pd.DataFrame | list[pd.DataFrame]:
+        """X with each missing cell at its likeliest category or mean number, given the rest; or a list of draws."""
+        check_count("draws", draws, optional=True)
+        sheet = self.sheet(X)
+        if draws is None:
+            return sheet.filled(self.joint.fill(sheet.values))
+        sampler = sampler_for(random_state)
+        return [sheet.filled(self.joint.fill(sheet.values, sampler)) for _ in range(draws)]
+
+    def transform(self, X: Table) -> pd.DataFrame | np.ndarray:
+        """`impute`, as a step of a scikit-learn pipeline. An array gives an array."""
+        sheet = self.sheet(X)
+        filled = sheet.filled(self.joint.fill(sheet.values))
+        return filled if isinstance(X, pd.DataFrame | str | PathLike) else filled.to_numpy()
+
+    def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> np.ndarray:
+        self._require_fit()
+        names = [f"x{name}" if isinstance(name, int) else name for name in self.kinds_]
+        return np.array(names if input_features is None else input_features, object)
+
+    def complete(self, X: Table | Sheet, random_state: Seed = None, temperature: float = 1.0) -> pd.DataFrame:
+        """X with each missing cell sampled given only the cells before it, and the rules."""
+        sheet = self.sheet(X)
+        return sheet.filled(self.joint.fill(sheet.values, sampler_for(random_state, temperature, looks_ahead=False)))
+
+    def _without(self, X: Table, name: Name) -> tuple[Sheet, int]:
+        """X with one column emptied, or added if it has none; and that column's number."""
+        self._require_fit()
+        name = list(self.kinds_)[places_of([name], list(self.kinds_), "the model")[0]]
+        if self.kinds_[name] in LEFT_OUT:
+            raise InputError(f"{name!r} was left out as {self.kinds_[name]}. Fit with another kind for it in kinds.")
+        c = [column.name for column in self._schema.columns].index(name)
+        return Sheet(as_frame(X, self.encoding, self.header), self._schema.columns, self.spelling(), without=c), c
+
+    def predict(self, X: Table, column: Name) -> pd.Series:
+        """One column's likeliest category or mean number in each row, from the other cells. X need not have it."""
+        sheet, c = self._without(X, column)
+        codec = self._schema.columns[c]
+        return typed(codec, self.joint.best(sheet.values, c)).set_axis(sheet.frame.index).rename(codec.name)
+
+    def predict_proba(self, X: Table, column: Name) -> pd.DataFrame:
+        """The chance of each of a column's categories or few values, or else of ten intervals, in each row."""
+        sheet, c = self._without(X, column)
+        codec = self._schema.columns[c]
+        if isinstance(codec, Categories) and not codec.values:
+            raise InputError(f"no value of {codec.name!r} is common enough to be predicted.")
+        labels, edges = classes_of(codec)
+        return pd.DataFrame(self.joint.probabilities(sheet.values, c, edges), sheet.frame.index, labels)
+
+    def sampled_values(
+        self, n: int, sampler: Sampler, given: Mapping[Name, object] | None = None, gaps: bool = True
+    ) -> np.ndarray:
+        joint = self.joint
         check_count("n", n)
-        require_memory(32 * n * len(self.modelled), f"{n:,} rows")
-        return self._draw(n, random_state, temperature, given_row(self.modelled, given or {}, self.spelling()))
+        require_memory(32 * n * len(joint.schema.columns), f"{n:,} rows")
+        return joint.sample(n, sampler, gaps, given_row(joint.schema.columns, given or {}, self.spelling()))
 
     def frame(self, values: np.ndarray, for_csv: bool = False) -> pd.DataFrame:
-        """Whole rows as a table. The columns that were left out of the model are empty."""
-        known = {
-            column.name: list(map(inert, column.spelled(own))) if for_csv else typed(column, own)
-            for column, own in zip(self.modelled, values.T)
+        """Rows of values as a table. The columns that were left out of the model are empty."""
+        modelled = {
+            column.name: list(map(inert, column.spelled(cells))) if for_csv else typed(column, cells)
+            for column, cells in zip(self._schema.columns, values.T)
         }
         blank = pd.array([None] * len(values), "string")
-        return pd.DataFrame({inert(name) if for_csv else name: known.get(name, blank) for name in self.kinds_})
+        return pd.DataFrame({inert(name) if for_csv else name: modelled.get(name, blank) for name in self.kinds_})
 
     def sample(
-        self, n: int = 1, random_state: Any = None, temperature: float = 1.0, *, given: Mapping | None = None
+        self,
+        n: int = 1,
+        random_state: Seed = None,
+        temperature: float = 1.0,
+        *,
+        given: Mapping[Name, object] | None = None,
+        gaps: bool = True,
     ) -> pd.DataFrame:
-        """n new rows with no holes. `given` maps some columns to the values that they are to have."""
-        return self.frame(self.drawn(n, random_state, temperature, given))
+        """n new rows. `given` maps some columns to their values. With `gaps`, cells are missing as in the data."""
+        return self.frame(self.sampled_values(n, sampler_for(random_state, temperature), given, gaps))
 
     def _check_restored(self) -> None:
         self.check_options()
-        codecs: dict[str, Any] = dict.fromkeys(CATEGORIES, Categories) | dict.fromkeys(NUMBERS, Numbers)
-        self.modelled = [codecs[own["kind"]](**own) for own in self.columns_ if own["kind"] not in LEFT_OUT]
-        width, numbers = len(self.modelled), sum(isinstance(own, Numbers) for own in self.modelled)
-        if [own.shape for own in vars(Oddness(**self.oddness_)).values()] != [
-            (width,),
-            (width,),
-            (GROUPS * GROUP_ROWS, numbers),
-            (),
-        ]:
-            raise InputError("oddness_ does not fit the columns")
+        is_from_0_2 = self.__dict__.pop("oddness_", None) is not None
+        if is_from_0_2:  # its variables are its columns. Its calibration scores were of another ranking.
+            self.schema_, self.calibration_ = Schema([]).stored(), np.empty(0)
+        columns = [codec_from(facts) for facts in self.columns_ if facts["kind"] not in LEFT_OUT]
+        self._schema = Schema.restore(columns, self.schema_)
         self._require_shapes(calibration_=(len(self.calibration_),))
         self._set_weights(self.weights_)
+        if is_from_0_2:
+            self.ranking_ = vars(self.joint.fit_ranking(0))
+        Ranking(**self.ranking_).check(self._schema)

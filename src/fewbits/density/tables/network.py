@@ -1,112 +1,141 @@
-"""The any-order network for tables. Rows lie along the last axis, and cells are (3, columns, rows); see `columns`.
+"""The any-order network for tables: told which variables are seen, it predicts all the others.
 
-A column has a logit for each exact value. A column of numbers also has a mixture of logistic curves over their places.
+Rows lie along the last axis, and `cells` is (3, variables, rows). A cell is its *unit*: one of the variable's exact
+values, one past them for any other, or −1 if it is missing; a number's *position*, on a scale where the variable is
+roughly normal; and the log of its bin's width on that scale or, for a rare category, of its share of their one unit.
+
+A variable has a logit for each exact value. A number also has a mixture of logistics over its positions.
 """
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import logsigmoid, silu
+from torch.nn.functional import silu
 
-from fewbits.density.tables.columns import Column, Numbers
+from fewbits.density.heads import log_logistic_bin
+from fewbits.density.tables.data.frames import Column
+from fewbits.density.tables.data.numbers import Numbers
 from fewbits.training.muon import MuonModule
 from fewbits.training.products import linear
 
-CURVES = 6
 LOGIT_LIMIT = 30  # so that a softmax needs no maximum
 
 
-class Layout:
-    """Where some columns are among the inputs and outputs. The outputs are the logits, then means, then sharpnesses."""
+def _basis(x: Tensor, n: int) -> Tensor:
+    """n functions of the positions x, as (numbers, n, rows). Those past the sixth are soft steps."""
+    forms = [torch.ones_like(x), x]
+    if n > 2:
+        forms += [x.abs() - 0.8, (2 * x).tanh(), (x - 1).relu(), (-x - 1).relu()]
+    if n > 6:
+        forms += [(n / 3 * (x - edge)).tanh() / 2 for edge in np.linspace(-1.8, 1.8, n - 6).tolist()]
+    return torch.stack(forms[:n], 1)
 
-    def __init__(self, columns: Sequence[Column], device: torch.device) -> None:
-        exact = np.array([len(column.values) for column in columns])
-        numeric = np.flatnonzero([isinstance(column, Numbers) for column in columns])
-        sizes = exact + 1
-        sizes[numeric] += CURVES - 1
-        self.bounds, self.n_units = np.r_[0, sizes.cumsum()], int(sizes.sum())
-        self.n_outputs = self.n_units + 2 * CURVES * len(numeric)
-        ends = np.reshape([column.ends for column in columns if isinstance(column, Numbers)], (-1, 2, 1))
-        curves = (self.bounds[numeric + 1, None] + np.arange(-CURVES, 0)).ravel()
-        owners, starts = np.arange(len(columns)).repeat(sizes), self.bounds[:-1, None]
-        self.numeric, self.exact, self.starts, self.owners, self.curves, self.ends = (
-            torch.tensor(own, device=device)
-            for own in (numeric, exact[:, None], starts, owners, curves, np.float32(ends))
-        )
+
+class Layout:
+    """Where some variables are among the inputs and outputs. The outputs are logits, then means and log precisions."""
+
+    def __init__(self, codecs: Sequence[Column], n_components: int, device: torch.device) -> None:
+        n_exact = np.array([len(codec.values) for codec in codecs])
+        numeric = np.flatnonzero([isinstance(codec, Numbers) for codec in codecs])
+        sizes = n_exact + 1
+        sizes[numeric] += n_components - 1
+        self.n_components = n_components
+        self.bounds = np.r_[0, sizes.cumsum()]
+        self.n_units = int(sizes.sum())
+        self.n_outputs = self.n_units + 2 * n_components * len(numeric)
+        self.shape_starts = self.n_units + 2 * n_components * numeric.searchsorted(np.arange(len(codecs) + 1))
+
+        ends = np.reshape([codec.ends for codec in codecs if isinstance(codec, Numbers)], (-1, 2, 1))
+        components = self.bounds[numeric + 1, None] + np.arange(-n_components, 0)
+        self.numeric = torch.tensor(numeric, device=device)
+        self.n_exact = torch.tensor(n_exact[:, None], device=device)
+        self.starts = torch.tensor(self.bounds[:-1, None], device=device)
+        self.owners = torch.tensor(np.arange(len(codecs)).repeat(sizes), device=device)
+        self.components = torch.tensor(components.ravel(), device=device)
+        self.ends = torch.tensor(ends.astype(np.float32), device=device)
 
     def inputs(self, cells: Tensor, seen: Tensor) -> Tensor:
-        """One for each unit. Those of a number's curves tell its place, held to the range of the training rows."""
+        """One for each unit. Those of a number's components tell its position, clamped to the training range."""
         units = cells[0].long()
         seen = (seen & (units >= 0)).float()
-        found = cells.new_zeros(self.n_units, cells.shape[2])
-        found.scatter_(0, self.starts + units.clamp(min=0), seen * (units < self.exact))
-        x = cells[1, self.numeric].clamp(self.ends[:, 0], self.ends[:, 1])
-        forms = torch.stack([torch.ones_like(x), x, x.abs() - 0.8, (2 * x).tanh(), (x - 1).relu(), (-x - 1).relu()], 1)
-        return found.index_copy_(0, self.curves, (forms * seen[self.numeric, None]).flatten(0, 1))
+        inputs = cells.new_zeros(self.n_units, cells.shape[2])
+        inputs.scatter_(0, self.starts + units.clamp(min=0), seen * (units < self.n_exact))
+        if not len(self.numeric):
+            return inputs
+        positions = cells[1, self.numeric].clamp(self.ends[:, 0], self.ends[:, 1])
+        basis = _basis(positions, self.n_components) * seen[self.numeric, None]
+        return inputs.index_copy_(0, self.components, basis.flatten(0, 1))
 
     def parts(self, outputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Logits; and means and log sharpnesses, as (numbers, curves, rows)."""
-        means, sharpness = outputs[self.n_units :].unflatten(0, (-1, 2, CURVES)).unbind(1)
-        return outputs[: self.n_units].clamp(-LOGIT_LIMIT, LOGIT_LIMIT), means, sharpness.clamp(-3, 7)
+        """Logits; and means and log precisions, as (numbers, components, rows)."""
+        means, log_precisions = outputs[self.n_units :].unflatten(0, (-1, 2, self.n_components)).unbind(1)
+        return outputs[: self.n_units].clamp(-LOGIT_LIMIT, LOGIT_LIMIT), means, log_precisions.clamp(-3, 7)
 
     def surprise(self, outputs: Tensor, cells: Tensor) -> Tensor:
-        """−log p of each cell, and 0 for a hole."""
-        (logits, means, sharpness), units = self.parts(outputs), cells[0].long()
-        own = logits.gather(0, self.starts + units.clamp(min=0))
-        spikes = own[self.numeric].masked_fill((units == self.exact)[self.numeric], -1e30)
-        places, shares = cells[1:, self.numeric, None]
-        centre, log_width = (places - means) * sharpness.exp(), shares + sharpness
-        width = log_width.clamp(min=-15).exp()
-        # σ(b) − σ(a) = σ(b)·σ(−a)·(1 − e^(a − b)), which keeps its precision far out in the tails.
-        bins = logsigmoid(width / 2 + centre) + logsigmoid(width / 2 - centre) + (-(-width).expm1()).log()
-        curves = logits[self.curves].view_as(bins) + bins + (log_width + 15).clamp(max=0)
-        own = (own + cells[2]).index_copy(0, self.numeric, torch.cat([curves, spikes[:, None]], 1).logsumexp(1))
-        return (torch.zeros_like(own).index_add(0, self.owners, logits.exp()).log() - own) * (units >= 0)
+        """−log p of each cell, and 0 for a missing one."""
+        logits, means, log_precisions = self.parts(outputs)
+        units = cells[0].long()
+        unit_logits = logits.gather(0, self.starts + units.clamp(min=0))
+        log_masses = unit_logits + cells[2]
+        if len(self.numeric):
+            spikes = unit_logits[self.numeric].masked_fill((units == self.n_exact)[self.numeric], -1e30)
+            positions, log_widths = cells[1:, self.numeric, None]
+            bins = log_logistic_bin((positions - means) * log_precisions.exp(), log_widths + log_precisions)
+            mixture = logits[self.components].view_as(bins) + bins
+            log_masses = log_masses.index_copy(0, self.numeric, torch.cat([mixture, spikes[:, None]], 1).logsumexp(1))
+        log_totals = torch.zeros_like(log_masses).index_add(0, self.owners, logits.exp()).log()
+        return (log_totals - log_masses) * (units >= 0)
 
 
 class TableNetwork(MuonModule):
     adam_rates: ClassVar = {"read": 1, "write": 0.5}
 
-    def __init__(self, columns: Sequence[Column], width: int, depth: int, dropout: float) -> None:
+    def __init__(self, codecs: Sequence[Column], width: int, depth: int, n_components: int, dropout: float) -> None:
         super().__init__()
-        self.columns, self.dropout, whole = columns, dropout, Layout(columns, torch.device("cpu"))
-        self.read = nn.Parameter(torch.randn(width, whole.n_units) * 0.7 / len(columns) ** 0.5)
+        self.codecs, self.n_components, self.dropout = codecs, n_components, dropout
+        whole = Layout(codecs, n_components, torch.device("cpu"))
+        self.read = nn.Parameter(torch.randn(width, whole.n_units) * 0.7 / len(codecs) ** 0.5)
         self.layers = nn.ParameterList(torch.randn(width, width) * 0.5 / width**0.5 for _ in range(depth))
         self.biases = nn.Parameter(torch.zeros(depth * width + width))
-        self.write, self.bias = (
-            nn.Parameter(torch.zeros(whole.n_outputs, width)),
-            nn.Parameter(torch.zeros(whole.n_outputs)),
-        )
-        spread = torch.stack([torch.linspace(-1.2, 1.2, CURVES), torch.full((CURVES,), 0.9)])
-        self.bias.data[whole.n_units :].view(-1, 2, CURVES).copy_(spread)
-        self._layouts: dict[Any, Layout] = {}
+        self.write = nn.Parameter(torch.zeros(whole.n_outputs, width))
+        self.bias = nn.Parameter(torch.zeros(whole.n_outputs))
+        reach = min(n_components / 5, 1.8)
+        log_precision = 0.9 + np.log(max(1, n_components / 6))
+        shapes = torch.stack([torch.linspace(-reach, reach, n_components), torch.full((n_components,), log_precision)])
+        self.bias.data[whole.n_units :].view(-1, 2, n_components).copy_(shapes)
+        self._layouts: dict[tuple[int | None, torch.device], Layout] = {}
 
     def start_from(self, units: np.ndarray) -> None:
-        """Give each unit its share of these (rows, columns)."""
+        """Give each unit its share of these (rows, variables)."""
         whole = self.layout()
         counts = np.bincount((units + whole.bounds[:-1])[units >= 0].astype(int), minlength=whole.n_units) + 0.2
-        curves = whole.curves.view(-1, CURVES).numpy()
-        counts[curves] = counts[curves[:, :1]] / CURVES
+        components = whole.components.view(-1, self.n_components).numpy()
+        counts[components] = counts[components[:, :1]] / self.n_components
         self.bias.data[: whole.n_units] = torch.tensor(np.log(counts / len(units)))
 
     def layout(self, t: int | None = None) -> Layout:
-        """Of column t alone, or of all."""
-        if (key := (t, self.bias.device)) not in self._layouts:
-            self._layouts[key] = Layout(self.columns if t is None else [self.columns[t]], self.bias.device)
+        """Of variable t alone, or of all."""
+        key = t, self.bias.device
+        if key not in self._layouts:
+            codecs = self.codecs if t is None else [self.codecs[t]]
+            self._layouts[key] = Layout(codecs, self.n_components, self.bias.device)
         return self._layouts[key]
 
-    def heard(self, cells: Tensor, seen: Tensor, t: int | None = None) -> Tensor:
-        """What the seen cells add to the first layer, as (rows, width). With t, they are of that column alone."""
+    def pre_activation(self, cells: Tensor, seen: Tensor, t: int | None = None) -> Tensor:
+        """What the seen cells add to the first layer, as (rows, width). With t, they are of that variable alone."""
         weights = self.read if t is None else self.read[:, slice(*self.layout().bounds[t : t + 2])]
         return linear(self.layout(t).inputs(cells, seen).T, weights)
 
-    def hidden(self, heard: Tensor) -> Tensor:
-        first, *biases = self.biases.view(-1, heard.shape[1])
-        x = heard + first
+    def hidden(self, pre_activation: Tensor) -> Tensor:
+        first, *biases = self.biases.view(-1, pre_activation.shape[1])
+        x = pre_activation + first
         for weights, bias in zip(self.layers, biases):
+            if not torch.is_grad_enabled():
+                x += silu(linear(x, weights, bias), inplace=True)
+                continue
             change = silu(linear(x, weights, bias))
             if self.training:  # rand is several times quicker than PyTorch's own dropout
                 change = change * torch.rand_like(change).ge_(self.dropout).div_(1 - self.dropout)
@@ -114,13 +143,15 @@ class TableNetwork(MuonModule):
         return x
 
     def outputs(self, hidden: Tensor, t: int | None = None) -> Tensor:
-        rows: Any = slice(None)
+        """As (outputs, rows), for variable t alone or for all."""
+        weights: Tensor = self.write
+        bias: Tensor = self.bias
         if t is not None:
-            whole, before = self.layout(), sum(isinstance(column, Numbers) for column in self.columns[:t])
-            shapes = whole.n_units + 2 * CURVES * before + np.arange(self.layout(t).n_outputs - self.layout(t).n_units)
-            rows = np.r_[slice(*whole.bounds[t : t + 2]), shapes]
-        return linear(self.write[rows] * (4 / hidden.shape[1] ** 0.5), hidden) + self.bias[rows, None]
+            whole = self.layout()
+            rows = np.r_[slice(*whole.bounds[t : t + 2]), slice(*whole.shape_starts[t : t + 2])]
+            weights, bias = weights[rows], bias[rows]
+        return linear(weights * (4 / hidden.shape[1] ** 0.5), hidden) + bias[:, None]
 
     def forward(self, cells: Tensor, seen: Tensor, noise: Tensor | float = 0.0) -> Tensor:
         """The surprise of every cell, given the seen ones."""
-        return self.layout().surprise(self.outputs(self.hidden(self.heard(cells + noise, seen))), cells)
+        return self.layout().surprise(self.outputs(self.hidden(self.pre_activation(cells + noise, seen))), cells)

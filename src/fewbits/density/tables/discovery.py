@@ -1,0 +1,226 @@
+"""Finding the rules in a table's values.
+
+1. Formulas: for each column of numbers, grow the sum of others that leaves the narrowest remainder. Keep it if that
+   remainder is one of a few amounts.
+2. Orders: give each date the nearest other date that it nearly always follows.
+3. Lookups: give each column the coarsest category that decides it.
+
+A column is the target of one rule at most, and no column depends on itself.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
+from itertools import combinations
+
+import numpy as np
+from scipy.stats import entropy
+
+from fewbits.density.tables.data.categories import Categories
+from fewbits.density.tables.data.frames import Column
+from fewbits.density.tables.data.identifiers import MIN_PEOPLE, count_people
+from fewbits.density.tables.data.numbers import Numbers
+from fewbits.density.tables.data.scales import NEARLY_ALL
+from fewbits.density.tables.rules import Formula, Lookup, Order, Rule
+
+MIN_ROWS = 20
+SEARCHED_ROWS, CHECKED_ROWS = 400, 20_000
+MAX_TARGETS = 256  # of each kind of rule
+PAIRED, NEARBY = 16, 64  # the columns nearest to a target: among which a formula starts, and which any rule may use
+MAX_TERMS, MAX_AMOUNTS = 16, 16
+Terms = dict[int, int]  # a source and its sign, as in `Formula`
+
+
+def _nearest(target: int, among: Sequence[int], n: int) -> list[int]:
+    return sorted(sorted((c for c in among if c != target), key=lambda c: abs(c - target))[:n])
+
+
+def _spreads(remainders: np.ndarray) -> np.ndarray:
+    """Each row's mean distance from its median, with the outermost 2 % left out, since some rows are wrong."""
+    ordered = np.sort(remainders, axis=1)  # NaN goes last
+    n_known = np.isfinite(ordered).sum(axis=1, keepdims=True)
+    distances = np.sort(np.abs(ordered - np.take_along_axis(ordered, np.maximum(n_known - 1, 0) // 2, 1)), axis=1)
+    n_kept = (0.98 * n_known).astype(int)
+    totals = np.where(np.arange(ordered.shape[1]) < n_kept, distances, 0).sum(axis=1)
+    return np.where(n_known[:, 0] >= MIN_ROWS, totals / np.maximum(n_kept[:, 0], 1), np.inf)
+
+
+def _grown(terms: Terms, remainder: np.ndarray, table: np.ndarray, others: Sequence[int]) -> Iterator[Terms]:
+    """The terms, and then one more at a time for as long as each narrows the remainder."""
+    spread = _spreads(remainder[None])[0]
+    yield terms
+    while len(terms) < MAX_TERMS and (unused := [c for c in others if c not in terms]):
+        trials = np.r_[remainder - table[unused], remainder + table[unused]]
+        spreads = _spreads(trials)
+        best = int(spreads.argmin())
+        if not spreads[best] < 0.98 * spread:
+            return
+        is_subtracted, position = divmod(best, len(unused))
+        terms = terms | {unused[position]: -1 if is_subtracted else 1}
+        remainder, spread = trials[best], spreads[best]
+        yield terms
+
+
+def _proposals(target: int, table: np.ndarray, amounts: Sequence[int]) -> Iterator[Terms]:
+    """From nothing, and from the best pairs: a difference is often far from each of its terms alone."""
+    others = _nearest(target, amounts, NEARBY)
+    yield from _grown({}, table[target], table, others)
+    pairs = list(combinations(_nearest(target, amounts, PAIRED), 2))
+    if not pairs:
+        return
+    first, second = table[np.array(pairs).T]
+    for signs, terms in ((1, -1), first - second), ((-1, 1), second - first), ((0, 0), first * second):
+        remainders = table[target] - terms
+        best = int(_spreads(remainders).argmin())
+        yield from _grown(dict(zip(pairs[best], signs)), remainders[best], table, others)
+
+
+def _entropy(values: np.ndarray) -> float:
+    return float(entropy(np.unique(values, return_counts=True)[1]))
+
+
+def _checked(formula: Formula, table: np.ndarray, people: np.ndarray) -> tuple[float, Formula] | None:
+    """The formula with its amounts, and the entropy of its remainder; or None if it does not hold."""
+    remainder = formula.remainder(table)
+    known = np.isfinite(remainder)
+    n_rows = int(known.sum())
+    distinct, codes, counts = np.unique(remainder[known], return_inverse=True, return_counts=True)
+    common = np.argsort(-counts, kind="stable")[:MAX_AMOUNTS]
+    common = common[counts[common] >= max(3 if n_rows < 500 else 5, 0.001 * n_rows)]
+    if n_rows < MIN_ROWS or counts[common].sum() < NEARLY_ALL * n_rows:
+        return None
+    common = common[count_people(codes, len(distinct), people[:, known])[common] >= MIN_PEOPLE]
+    if not len(common):
+        return None
+    if counts[common[0]] >= NEARLY_ALL * n_rows:  # beside one exact amount, a few repeats are repeated mistakes
+        common = common[counts[common] >= 0.02 * n_rows]
+    # Small counts always leave few remainders, so a formula must also explain most of its target.
+    uncertainty, before = float(entropy(counts)), _entropy(table[formula.target, known])
+    is_exact = len(common) == 1 and before > 1 and uncertainty < 0.2 * before
+    if not is_exact and (uncertainty > 0.5 * before or before - uncertainty < 2):
+        return None
+    formula = replace(formula, amounts=distinct[common].tolist(), n_rows=n_rows)
+    return uncertainty, replace(formula, holds=1 - float(formula.broken(table).sum()) / n_rows)
+
+
+def _decimals(columns: Sequence[Numbers], target: Numbers, has_product: bool) -> int:
+    """Floats keep about twelve digits through a sum."""
+    size = max(max(abs(column.low), abs(column.high)) for column in (*columns, target))
+    written = target.decimals if has_product else max(column.decimals for column in (*columns, target))
+    return min(written, max(0, 11 - int(np.log10(size + 1e-300))))
+
+
+def find_formulas(columns: Sequence[Column], table: np.ndarray, people: np.ndarray) -> list[Formula]:
+    """Independent of one another; where one equation has several forms, the one with the fewest minus signs."""
+    numbers = {
+        c: column
+        for c, column in enumerate(columns)
+        if isinstance(column, Numbers) and column.kind != "date" and not column.origin and column.low < column.high
+    }
+    searched = table[:, np.argsort(np.isnan(table[list(numbers)]).sum(axis=0), kind="stable")[:SEARCHED_ROWS]]
+    formulas = []
+    for target in list(numbers)[-MAX_TARGETS:]:
+        valid = []
+        for terms in {tuple(sorted(terms.items())) for terms in _proposals(target, searched, list(numbers))} - {()}:
+            sources, signs = map(list, zip(*terms))
+            decimals = _decimals([numbers[c] for c in sources], numbers[target], 0 in signs)
+            if checked := _checked(Formula(target, sources, signs, decimals), table, people):
+                valid.append((checked[0] + 0.02 * len(terms), terms, checked[1]))
+        best = {bool(formula.factors): formula for *_, formula in sorted(valid, key=lambda v: v[:2], reverse=True)}
+        formulas += best.values()  # with a product and without
+    # A product has one form only, so it has the first choice of a target.
+    formulas.sort(key=lambda f: (len(f.amounts) > 1, not f.factors, f.signs.count(-1), -f.target))
+
+    independent: list[Formula] = []
+    for formula in formulas:
+        if not _can_join(formula, independent):
+            continue
+        equations = [_coefficients(other) for other in (*independent, formula)]
+        terms_used = list({term for equation in equations for term in equation})
+        matrix = [[equation.get(term, 0) for term in terms_used] for equation in equations]
+        if np.linalg.matrix_rank(matrix) == len(equations):
+            independent.append(formula)
+    return independent
+
+
+def _coefficients(formula: Formula) -> dict[tuple[int, ...], int]:
+    """A product counts as a term of its own."""
+    coefficients: dict[tuple[int, ...], int] = {(c,): sign for c, sign in zip(formula.sources, formula.signs) if sign}
+    return coefficients | {(formula.target,): -1} | ({tuple(formula.factors): 1} if formula.factors else {})
+
+
+def find_orders(columns: Sequence[Column], table: np.ndarray) -> Iterator[Order]:
+    dates = {c: column for c, column in enumerate(columns) if isinstance(column, Numbers) and column.kind == "date"}
+    for target, end in reversed(list(dates.items())[:MAX_TARGETS]):
+        candidates = []
+        for source in _nearest(target, list(dates), NEARBY):
+            order = Order(target, [source], end.codes_apart, end.grain)
+            known = np.isfinite(table[source] + table[target])
+            ordinary = known & dates[source].in_range(table[source]) & ~np.isin(table[target], end.codes_apart)
+            overlap = dates[source].high > end.low  # else the two ranges keep the order by themselves
+            if ordinary.sum() < MIN_ROWS:
+                continue
+            durations = order.remainder(table)[ordinary]
+            if np.mean(durations >= 0) >= NEARLY_ALL and (overlap or durations.std() < end.deviation / 2):
+                holds = 1 - float(order.broken(table).sum() / known.sum())
+                candidates.append((np.median(durations), replace(order, holds=holds, n_rows=int(known.sum()))))
+        if candidates:
+            yield min(candidates, key=lambda entry: entry[0])[1]
+
+
+def _lookup(key: int, target: int, columns: Sequence[Column], table: np.ndarray, people: np.ndarray) -> Lookup | None:
+    n_keys, column = len(columns[key].values), columns[target]
+    known = (table[key] < n_keys) & np.isfinite(table[target])
+    keys = table[key, known].astype(int)
+    distinct, codes, counts = np.unique(table[target, known], return_inverse=True, return_counts=True)
+    if len(keys) < MIN_ROWS or len(distinct) > 3 * n_keys + 0.02 * len(keys):
+        return None
+    joint = np.bincount(keys * len(distinct) + codes, minlength=n_keys * len(distinct)).reshape(n_keys, -1)
+    sizes, usual = joint.sum(axis=1), joint.argmax(axis=1)
+    exceptions = sizes - joint.max(axis=1)
+    decided = (sizes >= 2) & (exceptions <= np.minimum(np.maximum(3, 0.02 * sizes), sizes / 4))
+    decided &= count_people(codes, len(distinct), people[:, known])[usual] >= MIN_PEOPLE
+    n_decided, n_broken = sizes[decided].sum(), exceptions[decided].sum()
+    n_unusual = len(keys) - counts.max()  # the rows that a guess with no key would get wrong
+    if n_decided < NEARLY_ALL * len(keys) or n_unusual < 10 or exceptions.sum() > min(0.04 * len(keys), n_unusual / 5):
+        return None
+    if isinstance(column, Categories):
+        decided &= distinct[usual] < len(column.values)
+    entries = [float(value) if is_decided else None for value, is_decided in zip(distinct[usual], decided)]
+    if len(set(entries) - {None}) < 2:
+        return None
+    return Lookup(target, [key], entries, holds=1 - float(n_broken / n_decided), n_rows=int(n_decided))
+
+
+def find_lookups(columns: Sequence[Column], table: np.ndarray, people: np.ndarray) -> Iterator[Lookup]:
+    keys = [c for c, column in enumerate(columns) if isinstance(column, Categories) and len(column.values) > 1]
+    for target in reversed(range(len(columns))[-MAX_TARGETS:]):
+        n_distinct = len(np.unique(table[target]))
+        for key in sorted(_nearest(target, keys, NEARBY), key=lambda c: len(columns[c].values)):
+            could_decide = n_distinct <= 3 * len(columns[key].values) + 0.02 * table.shape[1]
+            if could_decide and (lookup := _lookup(key, target, columns, table, people)):
+                yield lookup
+
+
+def find_rules(columns: Sequence[Column], values: np.ndarray, people: np.ndarray) -> list[Rule]:
+    """`values` is (rows, columns), and `people` is from `identifiers.people_of`."""
+    chosen = np.random.default_rng(0).permutation(len(values))[:CHECKED_ROWS]
+    table, people = np.ascontiguousarray(values[chosen].T), people[:, chosen]
+    with np.errstate(over="ignore", invalid="ignore"):
+        formulas = find_formulas(columns, table, people)
+    lookups = list(find_lookups(columns, table, people))
+    rules: dict[int, Rule] = {}
+    for rule in (*formulas, *find_orders(columns, table), *lookups):
+        if _can_join(rule, list(rules.values())):
+            rules[rule.target] = rule
+    return [rules[target] for target in sorted(rules)]
+
+
+def _can_join(new: Rule, rules: Sequence[Rule]) -> bool:
+    if any(rule.target == new.target for rule in rules):
+        return False
+    try:
+        TopologicalSorter({rule.target: rule.sources for rule in (*rules, new)}).prepare()
+    except CycleError:
+        return False
+    return True

@@ -1,0 +1,106 @@
+"""Why a cell stands out, in plain words."""
+
+import numpy as np
+import pandas as pd
+
+from fewbits.density.tables.data.categories import Categories
+from fewbits.density.tables.data.cells import Cells
+from fewbits.density.tables.data.frames import Sheet
+from fewbits.density.tables.data.numbers import DAY, Numbers
+from fewbits.density.tables.data.scales import is_multiple
+from fewbits.density.tables.model import TableModel
+from fewbits.density.tables.rules import Formula, Lookup, Order, Rule
+from fewbits.density.tables.schema import Schema
+
+LOOKALIKES = str.maketrans("OoIlSB", "001158")
+TIME_UNITS = (365.25 * DAY, "years"), (DAY, "days"), (3600, "hours"), (60, "minutes")
+
+
+def _duration(seconds: float) -> str:
+    size, unit = next(((size, unit) for size, unit in TIME_UNITS if abs(seconds) >= 2 * size), (1, "seconds"))
+    return f"{abs(seconds) / size:.0f} {unit}"
+
+
+def _text(sheet: Sheet, c: int, value: float) -> str:
+    return sheet.spelled(c, np.array([value]))[0]
+
+
+def _of_unreadable(sheet: Sheet, c: int, found: str) -> str:
+    if sheet.columns[c].kind == "date":
+        return "not a date"
+    repaired = found.translate(LOOKALIKES)
+    is_number = any(map(str.isdecimal, found)) and Cells(pd.Series([repaired])).maybe_numeric.any()
+    return f"not a number; did you mean {repaired}?" if is_number and repaired != found else "not a number"
+
+
+def _of_rule(sheet: Sheet, rule: Rule, row: np.ndarray, c: int, expected: float) -> str:
+    target, source = sheet.name(rule.target), sheet.name(rule.sources[0])
+    if isinstance(rule, Lookup):
+        key = row[rule.sources[0]]
+        decided = _text(sheet, rule.target, float(rule.decided(key)))
+        return f"where {source} is {_text(sheet, rule.sources[0], key)}, {target} is {decided} in other rows"
+    if isinstance(rule, Order):
+        return f"{target} is {_duration(float(rule.remainder(row)))} before {source}"
+    assert isinstance(rule, Formula)
+    repaired = row.copy()
+    repaired[c] = expected
+    amount = min(rule.amounts, key=lambda amount: abs(amount - float(rule.remainder(repaired))))
+    excess = float(rule.remainder(row)) - amount
+    parts = rule.expression(sheet.columns) + (f" + {_text(sheet, rule.target, amount)}" if amount else "")
+    direction = "more" if excess > 0 else "less"
+    return f"{target} is {_text(sheet, rule.target, abs(excess))} {direction} than its parts ({parts})"
+
+
+def _of_number(sheet: Sheet, column: Numbers, c: int, value: float, expected: float) -> str:
+    ratio = value / expected if expected and not column.origin else 0
+    power = round(np.log10(ratio)) if 0 < ratio < 1e7 else 0
+    if power and abs(np.log10(ratio) - power) < 0.15:
+        return (
+            f"about {10**power:,} times the expected value"
+            if power > 0
+            else f"about 1/{10**-power:,} of the expected value"
+        )
+    if not column.in_range(np.array(value)):
+        return f"{'above' if value > column.high else 'below'} the column's usual range"
+    reason = f"{'high' if value > expected else 'low'} for this row"
+    if column.multiple and not is_multiple(np.array(value), column.multiple):
+        return f"{reason}, and not a multiple of {_text(sheet, c, column.multiple)}"
+    return reason if abs(value - expected) > column.deviation / 20 else "near the expected value, but a rare one"
+
+
+def _reason(sheet: Sheet, schema: Schema, r: int, c: int, expected: float) -> str:
+    row, column = sheet.values[r], sheet.columns[c]
+    if np.isfinite(sheet.intended[r, c]):
+        return f"did you mean {_text(sheet, c, expected)}?"
+    broken = [_of_rule(sheet, rule, row, c, expected) for rule in schema.rules_with[c] if rule.broken(row)]
+    if broken:
+        return "; ".join(broken)
+    if isinstance(column, Categories):
+        if row[c] == len(column.values):
+            return "few or no other rows have this value"
+        return "unusual beside the row's other cells" if row[c] != expected else "a rare value"
+    if column.kind != "date":
+        return _of_number(sheet, column, c, row[c], expected)
+    for rule in schema.rules_with[c]:
+        if isinstance(rule, Order) and rule.target == c and not np.isin([row[c], expected], rule.open_ends).any():
+            start = row[rule.sources[0]]
+            if np.isfinite(start):
+                actual, usual = _duration(row[c] - start), _duration(expected - start)
+                return f"{actual} after {sheet.name(rule.sources[0])}, where about {usual} is expected"
+    if not column.in_range(row[c]):
+        return f"{'after' if row[c] > column.high else 'before'} the column's usual dates"
+    return "an unusual day or time for this row"
+
+
+def describe_cells(model: TableModel, sheet: Sheet, rows: np.ndarray, columns: np.ndarray) -> pd.DataFrame:
+    """The `row` and `column` of some cells, what was `found` and `expected` there, and the `reason`."""
+    expected, schema = model.expected(sheet, rows, columns), model.joint.schema
+    records = []
+    for r, c, value in zip(rows.tolist(), columns.tolist(), expected.tolist()):
+        cells = sheet.cells[c]
+        found = str(cells.texts[cells.codes[r]])
+        reason = (
+            _of_unreadable(sheet, c, found) if np.isnan(sheet.values[r, c]) else _reason(sheet, schema, r, c, value)
+        )
+        records.append((r, sheet.name(c), found, _text(sheet, c, value), reason))
+    return pd.DataFrame(records, columns=["row", "column", "found", "expected", "reason"]).astype({"row": int})

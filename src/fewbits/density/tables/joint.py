@@ -1,0 +1,87 @@
+"""A fitted joint distribution over a table's columns. It works on arrays of values, a block of rows at a time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from fewbits.density.tables.inference import Block, Sampler, fill
+from fewbits.density.tables.network import TableNetwork
+from fewbits.density.tables.ranking import GROUPS, Ranking
+from fewbits.density.tables.schema import Schema
+from fewbits.runtime.threads import blocks
+
+BLOCK_ROWS, BLOCK_INPUTS = 2048, 2**24
+REFERENCE_ROWS, REFERENCE_CELLS = 1536, 2**20
+
+
+@dataclass
+class Joint:
+    schema: Schema
+    network: TableNetwork
+
+    @torch.no_grad()
+    def _in_blocks(self, n_rows: int, work: Callable[[slice], np.ndarray]) -> np.ndarray:
+        most = BLOCK_ROWS if self.network.bias.is_cpu else 16 * BLOCK_ROWS
+        size = int(np.clip(BLOCK_INPUTS // self.network.layout().n_units, 64, most))
+        return np.concatenate([work(part) for part in blocks(n_rows, size)])
+
+    def _block(self, values: np.ndarray) -> Block:
+        return Block(self.schema, self.network, values)
+
+    def chain_surprise(self, values: np.ndarray) -> np.ndarray:
+        return self._in_blocks(len(values), lambda part: self._block(values[part]).chain_surprise())
+
+    def fill(self, values: np.ndarray, sampler: Sampler | None = None, leave_gaps: bool = False) -> np.ndarray:
+        def work(part: slice) -> np.ndarray:
+            return fill(self.schema, self.network, values[part], sampler, leave_gaps)
+
+        return self._in_blocks(len(values), work)
+
+    def sample(self, n: int, sampler: Sampler, leave_gaps: bool = True, given: np.ndarray | None = None) -> np.ndarray:
+        return self.fill(
+            np.full((n, len(self.schema.columns)), np.nan if given is None else given), sampler, leave_gaps
+        )
+
+    def fit_ranking(self, seed: int) -> Ranking:
+        sampler = Sampler(np.random.default_rng(seed))
+        n = GROUPS * (min(REFERENCE_ROWS, REFERENCE_CELLS // len(self.schema.columns)) // GROUPS)
+        reference, sampled = np.split(self.sample(2 * n, sampler), 2)
+        surprise = self._in_blocks(n, lambda part: self._block(sampled[part]).usual_surprise())
+        return Ranking.fit(self.schema, self.fill(reference, sampler), sampled, surprise)
+
+    def judge(self, ranking: Ranking, values: np.ndarray, misspelt: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's outlier score, and each cell's part in it."""
+
+        def work(part: slice) -> np.ndarray:
+            return np.column_stack(ranking.judge(self._block(values[part]), misspelt[part]))
+
+        both = self._in_blocks(len(values), work)
+        return both[:, 0], both[:, 1:]
+
+    def expected(self, values: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """In each row, the likeliest category or median number for one column, given the row's other cells."""
+        expected = np.full(len(values), np.nan)
+        for c in np.unique(columns[columns >= 0]).tolist():
+            expected[columns == c] = self._expected_in(c, values[columns == c])
+        return expected
+
+    def _expected_in(self, c: int, values: np.ndarray) -> np.ndarray:
+        return self._in_blocks(len(values), lambda part: self._block(values[part]).expected(c))
+
+    def best(self, values: np.ndarray, c: int) -> np.ndarray:
+        """The likeliest category or mean number of column c, which must be missing."""
+        return self._in_blocks(len(values), lambda part: self._block(values[part]).fill_with_best([c])[:, c])
+
+    def probabilities(self, values: np.ndarray, c: int, edges: np.ndarray) -> np.ndarray:
+        """(rows, classes): the chance that column c, which must be missing, lies between each pair of edges."""
+
+        def work(part: slice) -> np.ndarray:
+            table = np.zeros((len(values[part]), len(edges) - 1))
+            for rows, candidates in self._block(values[part]).candidates(c):
+                classes = (edges.searchsorted(candidates.points, "right") - 1).clip(0, len(edges) - 2)
+                np.add.at(table, (rows[:, None], classes), candidates.weights())
+            return table
+
+        return self._in_blocks(len(values), work)

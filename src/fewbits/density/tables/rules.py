@@ -1,0 +1,163 @@
+"""Rules that nearly all of a table's rows keep.
+
+Columns are named by their numbers. A rule reads `cells[c]`, an array of column c's values, and those broadcast: so one
+call can try many candidates for one cell of each row.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+import numpy as np
+
+from fewbits.density.tables.data.categories import Categories
+from fewbits.density.tables.data.frames import Column
+
+ByColumn = Mapping[int, np.ndarray] | np.ndarray
+LISTED_AMOUNTS = 6
+
+
+@dataclass
+class Rule:
+    kind: ClassVar[str]
+    target: int
+    sources: list[int]
+    holds: float = field(default=1.0, kw_only=True)  # in this share of the rows that it was learned from
+    n_rows: int = field(default=0, kw_only=True)
+
+    @property
+    def members(self) -> list[int]:
+        return [*self.sources, self.target]
+
+    @property
+    def rarity(self) -> float:
+        """−log of the chance that a row breaks it."""
+        return float(-np.log(((1 - self.holds) * self.n_rows + 1) / (self.n_rows + 2)))
+
+    def broken(self, cells: ByColumn) -> np.ndarray:
+        """False where a cell that it needs is missing."""
+        raise NotImplementedError
+
+    def describe(self, columns: Sequence[Column]) -> str:
+        raise NotImplementedError
+
+
+@dataclass
+class Equation(Rule):
+    """The target is a function of the sources plus a remainder, which the network learns in its place."""
+
+    def remainder(self, cells: ByColumn) -> np.ndarray:
+        raise NotImplementedError
+
+    def solve(self, column: int, cells: ByColumn, remainder: np.ndarray) -> np.ndarray:
+        """The value of one member, from the others."""
+        raise NotImplementedError
+
+
+@dataclass
+class Formula(Equation):
+    """target = Σ sign · source + the product of the sources whose sign is 0 + one of a few amounts."""
+
+    kind: ClassVar = "formula"
+    signs: list[int]
+    decimals: int
+    amounts: list[float] = field(default_factory=list)
+
+    @property
+    def factors(self) -> list[int]:
+        return [c for c, sign in zip(self.sources, self.signs) if not sign]
+
+    def _sum(self, cells: ByColumn, without: int | None = None) -> np.ndarray:
+        terms = [sign * cells[c] for c, sign in zip(self.sources, self.signs) if sign and c != without]
+        if self.factors and without not in self.factors:
+            terms.append(cells[self.factors[0]] * cells[self.factors[1]])
+        return sum(terms, np.zeros(()))
+
+    def remainder(self, cells: ByColumn) -> np.ndarray:
+        # The nudge sends every half-cent of a product the same way, whatever a float makes of it.
+        nudge = 1e-3 * 10.0**-self.decimals
+        return np.round(cells[self.target] - self._sum(cells) - nudge, self.decimals) + 0.0
+
+    def solve(self, column: int, cells: ByColumn, remainder: np.ndarray) -> np.ndarray:
+        if column == self.target:
+            return np.round(self._sum(cells) + remainder + 1e-3 * 10.0**-self.decimals, self.decimals)
+        term = cells[self.target] - remainder - self._sum(cells, without=column)
+        if column not in self.factors:
+            return term * self.signs[self.sources.index(column)]
+        other = cells[sum(self.factors) - column]
+        return term / np.where(other == 0, np.nan, other)
+
+    def broken(self, cells: ByColumn) -> np.ndarray:
+        remainder = self.remainder(cells)
+        tolerance = (1.5 if self.factors else 0.5) * 10.0**-self.decimals  # a product may be rounded either way
+        near = [np.abs(remainder - amount) < tolerance for amount in self.amounts]
+        return np.isfinite(remainder) & ~np.any(near, axis=0)
+
+    def expression(self, columns: Sequence[Column]) -> str:
+        terms = [" × ".join(str(columns[c].name) for c in self.factors)] if self.factors else []
+        terms += [str(columns[c].name) for c, sign in zip(self.sources, self.signs) if sign > 0]
+        subtracted = [f" − {columns[c].name}" for c, sign in zip(self.sources, self.signs) if sign < 0]
+        return (" + ".join(terms) + "".join(subtracted)).strip()
+
+    def describe(self, columns: Sequence[Column]) -> str:
+        text = f"{columns[self.target].name} = {self.expression(columns)}"
+        amounts = [f"{amount:.{self.decimals}f}" for amount in self.amounts[:LISTED_AMOUNTS]]
+        if len(self.amounts) > 1:
+            n_more = len(self.amounts) - len(amounts)
+            return f"{text} + one of {', '.join(amounts)}" + (f" and {n_more} more" if n_more else "")
+        return f"{text} + {amounts[0]}" if self.amounts[0] else text
+
+
+@dataclass
+class Order(Equation):
+    """One date follows another. The remainder is the duration, or the target itself where that means "no end"."""
+
+    kind: ClassVar = "order"
+    open_ends: list[float]
+    grain: float  # of the target: a day's date does not come before a time on that day
+
+    def _start(self, cells: ByColumn) -> np.ndarray:
+        return np.floor(cells[self.sources[0]] / self.grain + 1e-6) * self.grain
+
+    def remainder(self, cells: ByColumn) -> np.ndarray:
+        end = cells[self.target]
+        return np.where(np.isin(end, self.open_ends), end + 0 * self._start(cells), end - self._start(cells))
+
+    def solve(self, column: int, cells: ByColumn, remainder: np.ndarray) -> np.ndarray:
+        is_open = np.isin(remainder, self.open_ends)
+        if column == self.target:
+            return np.where(is_open, remainder, self._start(cells) + remainder)
+        end = cells[self.target]
+        return np.where(is_open | np.isin(end, self.open_ends), np.nan, end - remainder)
+
+    def broken(self, cells: ByColumn) -> np.ndarray:
+        return (cells[self.target] < self._start(cells)) & ~np.isin(cells[self.target], self.open_ends)
+
+    def describe(self, columns: Sequence[Column]) -> str:
+        return f"{columns[self.target].name} follows {columns[self.sources[0]].name}"
+
+
+@dataclass
+class Lookup(Rule):
+    """A category decides the target. `table` has the target's value for each category, or None where it varies."""
+
+    kind: ClassVar = "lookup"
+    table: list[float | None]
+
+    def decided(self, keys: np.ndarray) -> np.ndarray:
+        table = np.array([*self.table, None], float)
+        return table[np.nan_to_num(keys, nan=-1).astype(int)]
+
+    def broken(self, cells: ByColumn) -> np.ndarray:
+        decided = self.decided(cells[self.sources[0]])
+        return np.abs(cells[self.target] - decided) > 1e-12 * np.abs(decided)
+
+    def describe(self, columns: Sequence[Column]) -> str:
+        return f"{columns[self.sources[0]].name} decides {columns[self.target].name}"
+
+
+RULES = {rule.kind: rule for rule in (Formula, Order, Lookup)}
+
+
+def n_choices(column: Column) -> int:
+    return len(column.values) + 1 if isinstance(column, Categories) else max(2, len(column.values))

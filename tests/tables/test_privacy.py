@@ -1,0 +1,83 @@
+import itertools
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fewbits as fb
+from fewbits.density.tables.data.cells import Cells, Spelling
+from fewbits.density.tables.data.kinds import kinds_of
+
+RNG = np.random.default_rng(0)
+WORDS = ["".join(letters) for letters in itertools.product("bdkmr", "aeiou", "lnst", "aeo")]
+PEOPLE = {
+    "names": [f"{first.title()} {last.title()}" for first, last in zip(WORDS, WORDS[::-1])],
+    "logins": WORDS,
+    "codes": [f"P-{number}" for number in RNG.permutation(9000)[:300] + 1000],
+    "numbers": (RNG.permutation(120) + 1).tolist(),
+}
+
+
+def visits(style, n_people=120, n_rows=720):
+    rng = np.random.default_rng(1)
+    people = pd.DataFrame({"x": PEOPLE[style][:n_people]})
+    people["born"] = pd.Timestamp("1940-01-01") + pd.to_timedelta(rng.integers(20_000, size=n_people), "D")
+    people["salary"] = rng.integers(20_000, 90_000, n_people)
+    people["diagnosis"] = ["kuru", *rng.choice(["asthma", "gout", "anaemia", "migraine"], n_people - 1)]
+    table = people.iloc[np.r_[[0] * 12, rng.integers(n_people, size=n_rows - 12)]].reset_index(drop=True)
+    return table.assign(pulse=rng.normal(70, 9, n_rows).round())
+
+
+def kinds(table):
+    return dict(zip(table, kinds_of([Cells(column) for _, column in table.items()], Spelling(), {})))
+
+
+@pytest.mark.parametrize("style", PEOPLE)
+@pytest.mark.parametrize("n_rows", [720, 12_000])
+def test_people_are_identifiers_whatever_their_column_is_called(style, n_rows):
+    assert kinds(visits(style, n_rows=n_rows)) == {
+        "x": "identifier",
+        "born": "date",
+        "salary": "integer",
+        "diagnosis": "category",
+        "pulse": "integer",
+    }
+    if n_rows == 720:
+        assert kinds(visits(style).drop(columns=["born", "salary"]))["x"] == "identifier"
+
+
+def test_a_few_people_are_known_by_their_given_names():
+    assert kinds(pd.DataFrame({"x": ["Anna Berg", "Omar Haddad", "Wei Zhang", "T. Okafor"] * 50})) == {
+        "x": "identifier"
+    }
+
+
+@pytest.mark.parametrize("n_rows", [1500, 6000])
+def test_zones_are_not_people(n_rows):
+    shares = 1 / (np.arange(200) + 8) ** 1.5
+    zones = np.random.default_rng(0).choice(200, n_rows, p=shares / shares.sum())
+    table = pd.DataFrame({"x": np.take(WORDS, zones), "y": np.take(list("abcde"), zones % 5)})
+    assert kinds(table) == {"x": "category", "y": "category"}
+
+
+def test_neither_samples_nor_the_file_hold_a_persons_values(tmp_path):
+    table = visits("names")
+    model = fb.TableModel(width=64, random_state=0).fit(table)
+    rows = model.sample(2000, 0)
+    assert rows.x.isna().all() and "kuru" not in set(rows.diagnosis)
+    assert rows.born.isin(table.born).mean() < 0.03 and rows.salary.isin(table.salary).mean() < 0.02
+    model.save(tmp_path / "model")
+    assert not any(name.encode() in (tmp_path / "model").read_bytes() for name in [*table.x, "kuru"])
+    stored = json.dumps([model.columns_, model.schema_])
+    seconds = (table.born - pd.Timestamp(0)).dt.total_seconds()
+    assert not any(f" {float(value)}" in stored or f"[{float(value)}" in stored for value in {*seconds, *table.salary})
+
+
+def test_distinct_codes_taken_as_a_category_are_not_stored(tmp_path):
+    table = pd.DataFrame({"code": [f"zq{n}x" for n in range(500)], "size": np.arange(500) % 7})
+    model = fb.TableModel({"code": "category"}, max_epochs=1).fit(table)
+    model.save(tmp_path / "model")
+    assert b"zq1" not in (tmp_path / "model").read_bytes() and model.sample(50).code.isna().all()
+    assert model.impute(table.assign(code=table.code[:400])).code[400:].isna().all()
+    assert len(model.explain(table)) == 500

@@ -1,0 +1,145 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from made_up_tables import keeps_the_rules, spoiled, trips
+from playwright.sync_api import expect
+
+import fewbits as fb
+from fewbits.density.tables.data.cells import Spelling
+from fewbits.density.tables.data.survey import Survey
+from fewbits.density.tables.schema import Schema
+
+TRAIN, TEST = trips(1500, 0), trips(400, 1)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return fb.TableModel(width=64, max_epochs=100, random_state=0).fit(TRAIN)
+
+
+def rules_of(table):
+    schema, _ = Schema.of_survey(Survey(table, {}, Spelling()), np.arange(len(table)))
+    return {words for _, _, words, _ in schema.describe()}
+
+
+def test_rules_are_found_despite_mistakes_and_are_saved(model, tmp_path):
+    assert set(model.rules_.rule) == rules_of(spoiled(TRAIN)[0])
+    assert dict(zip(model.rules_.column, model.rules_.kind)) == {
+        "dropoff": "order",
+        "total": "formula",
+        "borough": "lookup",
+        "fare": "step",
+    }
+    assert model.rules_.rule[1].startswith("total = fare + tip + one of 3.30, ")
+    model.save(tmp_path / "model")
+    pd.testing.assert_frame_equal(fb.load(tmp_path / "model").explain(TEST), model.explain(TEST))
+
+
+def test_products_differences_and_chains_are_found_and_kept():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"profit": 0.0, "units": rng.integers(1, 30, 500), "price": rng.uniform(1, 9, 500).round(2)})
+    table["revenue"] = (table.units * table.price).round(2)
+    table["cost"] = (table.revenue * rng.uniform(0.9, 1.05, 500)).round(2)
+    table["profit"] = (table.revenue - table.cost).round(2)
+    model = fb.TableModel(max_epochs=5, random_state=0).fit(table)
+    assert len(model.rules_) == 2
+    for rows in model.sample(300, 0), model.impute(table.assign(units=np.nan, cost=np.nan)):
+        assert np.mean(np.isclose(rows.revenue, rows.units * rows.price, atol=0.011)) > 0.99
+        assert np.mean(np.isclose(rows.profit, rows.revenue - rows.cost)) > 0.99
+
+
+@settings(max_examples=15)
+@given(st.lists(st.sampled_from([-1, 0, 1]), min_size=5, max_size=5), st.integers(0, 99))
+def test_any_signed_sum_is_found_and_nothing_else(signs, seed):
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame(rng.lognormal(3, 1, (300, 5)).round(2), columns=list("abcde"))
+    assert not rules_of(table.assign(few=rng.integers(5, size=300), others=rng.integers(5, size=300)))
+    if any(sign > 0 for sign in signs):
+        (rule,) = rules_of(table.assign(z=(table @ signs).round(2)))
+        assert {word for word in rule.split() if word.isalpha()} == {"z", *table.columns[np.flatnonzero(signs)]}
+
+
+def test_samples_are_like_the_data(model):
+    rows = model.sample(2000, 0)
+    assert keeps_the_rules(rows).all() and np.all(rows.fare % 0.5 == 0)
+    assert (rows.dropoff - rows.pickup).dt.total_seconds().corr(rows.distance) > 0.8
+    assert np.mean(rows.pickup.dt.hour < 6) < 0.01 and np.mean(rows.pickup.dt.day_of_week > 4) < 0.02
+    assert rows.pickup.between(TRAIN.pickup.min(), TRAIN.pickup.max()).all()
+    assert np.mean(rows.rating.isna() == (rows.payment == "cash")) > 0.95
+    assert model.sample(200, 0, gaps=False).drop(columns="email").notna().all(axis=None)
+
+
+def test_samples_keep_the_rules_round_a_given_cell(model):
+    rows = model.sample(300, 0, given={"total": 20.3, "borough": "Queens"})
+    assert keeps_the_rules(rows).mean() > 0.98 and set(rows.total) == {20.3} and set(rows.zone) == {"Astoria", "Corona"}
+
+
+@pytest.mark.parametrize("columns", [["dropoff"], ["pickup"], ["tip"], ["total", "zone"], ["fare", "tip", "borough"]])
+def test_fills_keep_the_rules(model, columns):
+    blanked = TEST.assign(**{name: TEST[name].mask(TEST.index >= 0) for name in columns})
+    best, drawn = model.impute(blanked), model.impute(blanked, draws=1, random_state=0)[0]
+    assert keeps_the_rules(best).mean() > 0.99 and keeps_the_rules(drawn).mean() > 0.99
+    assert (best.dropoff - best.pickup - (TEST.dropoff - TEST.pickup)).abs().mean() < pd.Timedelta(minutes=2.5)
+    assert np.mean(best.tip[TEST.payment == "cash"] == 0) > 0.9
+
+
+def test_a_later_month_still_gets_its_durations(model):
+    later = TEST.assign(pickup=TEST.pickup + pd.Timedelta(weeks=30), dropoff=pd.NaT)
+    assert (model.impute(later).dropoff - later.pickup).between(pd.Timedelta(0), pd.Timedelta(hours=2)).all()
+
+
+def test_probabilities_sum_to_one_over_a_total_and_over_a_date(model):
+    row = TEST.iloc[[0]].assign(dropoff=pd.NaT, zone=None, borough=None, rating=np.nan)
+    totals = row.loc[[0] * 6000].assign(total=np.arange(-2000, 4000) / 100)
+    assert np.exp(-model.surprise(totals).total).sum() == pytest.approx(1, abs=0.02)
+
+    days = pd.DataFrame({"day": TRAIN.pickup.dt.normalize() + pd.to_timedelta(TRAIN.index % 9 * 70, "D")})
+    every_day = pd.DataFrame({"day": pd.date_range("2012-01-01", "2028-01-01")})
+    of_days = fb.TableModel(width=8, max_epochs=3, random_state=0).fit(days)
+    assert np.exp(of_days.score_samples(every_day)).sum() == pytest.approx(1, abs=0.02)
+
+
+def test_typos_and_broken_rules_rank_first_with_the_right_cell(model):
+    table, columns = spoiled(TEST)
+    explained = model.explain(table)
+    assert explained.odd_column[: len(columns)].tolist() == columns
+    assert set(range(len(columns))) <= set(explained.p_value.nsmallest(len(columns) + 2).index)
+    assert explained.p_value[: len(columns)].max() < 0.02 and np.mean(explained.p_value <= 0.05) < 0.12
+    assert explained.expected[:2].tolist() == ["credit card", TEST.borough[1]]
+
+
+def test_any_column_is_predicted(model):
+    assert np.mean(model.predict(TEST.drop(columns="payment"), "payment") == TEST.payment) > 0.97
+    assert np.mean(abs(model.predict(TEST, "Distance") / TEST.distance - 1)) < 0.15
+    boroughs = model.predict_proba(TEST, "borough")
+    assert boroughs.idxmax(axis=1).tolist() == TEST.borough.tolist() and boroughs.max(axis=1).min() > 0.99
+    assert model.predict_proba(TEST, "rating").columns.tolist() == [1, 2, 3, 4, 5]
+    totals = model.predict_proba(TEST, "total")
+    np.testing.assert_allclose(totals.sum(axis=1), 1)
+    assert np.mean([total in interval for total, interval in zip(TEST.total, totals.idxmax(axis=1))]) > 0.65
+    with pytest.raises(fb.InputError, match="left out as identifier"):
+        model.predict(TEST, "email")
+
+
+def test_the_page(model, page, tmp_path):
+    table = spoiled(TEST)[0]
+    table.loc[10:29, "zone"] = "Harlme"
+    path = fb.report(model, table, tmp_path / "page.html")
+    assert "example.com" not in path.read_text("utf-8")
+    page.set_viewport_size({"width": 320, "height": 640})
+    page.goto(path.as_uri())
+    expect(page.locator(".finding", has_text="did you mean Harlem?")).to_have_count(1)
+    expect(page.locator(".finding", has_text="did you mean Harlem?")).to_contain_text("and 19 more")
+    n_listed = sum(
+        1 + int(text.split()[3]) if "more" in text else 1 for text in page.locator(".place").all_text_contents()
+    )
+    assert n_listed == np.sum(model.p_values(table) <= 0.05)
+    found, expected = (page.locator(name).first.bounding_box() for name in (".found", ".expected"))
+    assert found["y"] == expected["y"] and expected["x"] + expected["width"] <= 320
+    assert page.evaluate("document.documentElement.scrollWidth") <= 320
+    expect(page.locator("#rules")).to_contain_text("zone decides borough")
+    expect(page.locator("#samples tr")).to_have_count(7)
+    real, sampled = page.locator(".bars small").last.inner_text().split(" / ")  # of missing ratings
+    assert abs(int(real) - 30) < 6 and abs(int(sampled) - 30) < 6
