@@ -29,7 +29,7 @@ def test_the_decimal_mark_is_kept_from_training(tmp_path, command):
     scores = [model.score_samples(pd.DataFrame({"amount": [cell], "kind": "a"})) for cell in ("2.500", 2500, "2500.0")]
     assert scores[0] == scores[1] == scores[2]
     assert command("sample", tmp_path / "model", "--out", tmp_path / "rows.csv")[0] == 0
-    assert model.sheet(tmp_path / "rows.csv").values.min() >= 980
+    assert model.sheet(tmp_path / "rows.csv").values[:, 0].min() >= 980
 
 
 def test_na_is_a_region_beside_regions_and_a_gap_beside_words():

@@ -33,10 +33,11 @@ def _beside(frame: pd.DataFrame, added: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([frame, added.rename(columns=unused)], axis=1)
 
 
-def spelled_for_csv(column: pd.Series, decimal: str | None) -> pd.Series:
+def _spelled(column: pd.Series, decimal: str) -> pd.Series:
     if column.dtype.kind != "f":
         return column.map(inert, na_action="ignore")
-    return column.map(lambda value: f"{value:.8g}".replace(".", decimal or "."), na_action="ignore")
+    texts = [f"{value:.8g}".replace(".", decimal) if value == value else "" for value in column.tolist()]
+    return pd.Series(texts, column.index, object)
 
 
 def _decimal(model: TableModel) -> str:
@@ -57,7 +58,7 @@ def score(model: TableModel, data: Path, out: Path, surprise: bool, explain: boo
         if surprise:
             added = pd.concat([added, model.surprise(sheet).iloc[:, sheet.positions].add_prefix("surprise_")], axis=1)
         if not is_parquet(out):
-            added = added.apply(spelled_for_csv, decimal=sheet.spelling.decimal or _decimal(model))
+            added = added.apply(_spelled, decimal=sheet.spelling.decimal or _decimal(model))
         yield _beside(sheet.frame, added)
 
     _rewrite(model, data, out, work)

@@ -35,7 +35,7 @@ class Settings:
             logs = np.log([FEW_ROWS, MANY_ROWS]), np.log([for_few, for_many])
             return float(np.exp(np.interp(np.log(n_rows), *logs)))
 
-        width = max(between(128, 256), min(2 * n_variables, n_rows, 1024))
+        width = max(between(128, 192), min(2 * n_variables, n_rows, 1024))
         too_wide = n_variables > max(WIDE, n_rows)  # so few rows can teach little about each column
         return cls(
             width=64 if too_wide else 32 * round(width / 32),
@@ -43,7 +43,7 @@ class Settings:
             noise=between(0.15, 0.01),
             decay=between(1.0, 0.03),
             tasks=min(between(256, 768), STEP_CELLS / n_variables),
-            steps=between(200, 1800),
+            steps=between(200, 1600),
             components=2 if too_wide else 16 if n_rows >= MANY_ROWS / 2 and n_variables <= 32 else 6,
         )
 
