@@ -125,3 +125,16 @@ def test_the_fingerprint_follows_the_model_and_not_the_library(tmp_path, monkeyp
     assert language_model(tmp_path, dtype="bfloat16").fingerprint() != before
     network.config.rms_norm_eps = 0.1
     assert language_model(saved(network, tmp_path)).fingerprint() != before
+
+
+@pytest.mark.parametrize(("family", "is_tabled"), [("neox", True), ("gpt2", False), ("llama", False), ("mamba", False)])
+def test_a_first_mlp_that_sees_only_the_token_is_computed_once(family, is_tabled):
+    network, model = viewed(family)
+    expected, calls = network(IDS).logits, []
+    with model.many_batches(10**6):
+        for module in network.modules():
+            module.register_forward_hook(lambda module, *_: calls.append(module))
+        torch.testing.assert_close(model.run(IDS).logits, expected)
+    n_tabled = len(calls)
+    model.run(IDS)
+    assert (n_tabled < len(calls) - n_tabled) == is_tabled

@@ -115,7 +115,7 @@ def _compute(stores: list[Activations], missing: list[tuple[slice, list[Activati
     if not missing:
         return
     done = 0
-    with progress("Harvesting", verbose) as update, model.many_batches(), ExitStack() as stack:
+    with progress("Harvesting", verbose) as update, model.many_batches(len(corpus.ids)), ExitStack() as stack:
         files = {store.key: stack.enter_context(store.file.writing()) for store in stores}
         for shard, some in missing[ranks.rank :: ranks.size]:
             windows = np.arange(shard.start, shard.stop)

@@ -90,7 +90,7 @@ class ShuffleBuffer:
             site: torch.zeros(len(places), width, dtype=model.dtype, device=device)
             for site, width in self.widths.items()
         }
-        with model.many_batches():
+        with model.many_batches(len(self.corpus.ids)):
             for tokens, values in run_windows(model, list(buffers), self.corpus, windows, shared=True):
                 window = starts.searchsorted(tokens, "right") - 1
                 rows = torch.from_numpy(places[offsets[window] + tokens - starts[window]]).to(device)

@@ -1,7 +1,7 @@
 """Which module of a Hugging Face block stands for each site, and how an edit is attached to it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
@@ -64,17 +64,22 @@ def attach(point: HookPoint, edit: Edit, shape: tuple[int, ...]) -> RemovableHan
 
 
 @contextmanager
-def skipped(block: nn.Module, n_outputs: int | None) -> Iterator[None]:
+def replaced(module: nn.Module, forward: Callable[..., object]) -> Iterator[None]:
+    """Its hooks still run."""
+    earlier = vars(module).get("forward")  # accelerate and the like put theirs there
+    vars(module)["forward"] = forward
+    try:
+        yield
+    finally:
+        del vars(module)["forward"]
+        if earlier:
+            vars(module)["forward"] = earlier
+
+
+def skipped(block: nn.Module, n_outputs: int | None) -> AbstractContextManager[None]:
     """The block passes its input on. `n_outputs` is the length of the tuple that it returns, if it returns one."""
 
     def passing(stream: Tensor, *_: object, **__: object) -> object:
         return stream if n_outputs is None else (stream, *[None] * (n_outputs - 1))
 
-    replaced = vars(block).get("forward")  # accelerate and the like put theirs there
-    vars(block)["forward"] = passing
-    try:
-        yield
-    finally:
-        del vars(block)["forward"]
-        if replaced:
-            vars(block)["forward"] = replaced
+    return replaced(block, passing)

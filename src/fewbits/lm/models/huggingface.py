@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from fewbits.io.model_files import digest
-from fewbits.lm.models.hooks import HookPoint, attach, hook_point, skipped
+from fewbits.lm.models.hooks import HookPoint, attach, hook_point, replaced, skipped
 from fewbits.lm.models.protocol import Edit, LanguageModel
 from fewbits.lm.models.sites import Site, SiteName
 from fewbits.lm.models.tokenizers import HuggingFaceTokenizer
@@ -24,6 +24,7 @@ from fewbits.training.devices import torch_device
 from fewbits.training.products import HAS_ONEDNN, linear
 
 MOST_PACKED_WEIGHTS = 2**26  # 256 MiB
+TABLE_USES, TABLE_BATCH = 2, 2048  # a table of all tokens pays once the text has this many times as many
 ADDED_SITES: tuple[SiteName, ...] = "attention", "mlp_out"
 NOT_OF_THE_MODEL = "transformers_version", "_name_or_path", "_commit_hash"
 
@@ -105,6 +106,7 @@ class HuggingFaceModel(LanguageModel):
         self._blocks = next((stack for stack in stacks if len(stack) == self.n_layers), nn.ModuleList())
         self._points: dict[Site, HookPoint] = {}
         self._packed: dict[Tensor, Tensor] | None = None
+        self._table: Tensor | None = None
         if not self._blocks or not self._is_causal():
             raise InputError(f"{name} is not a causal language model made of one stack of blocks.")
 
@@ -123,13 +125,44 @@ class HuggingFaceModel(LanguageModel):
         return self._head().weight.detach()
 
     @contextmanager
-    def many_batches(self) -> Iterator[None]:
-        """oneDNN's own layout of the weights is then made once, and not for each batch."""
+    def many_batches(self, n_tokens: int) -> Iterator[None]:
+        """oneDNN's layout of the weights is then made once, and not for each batch. So is the first MLP's table."""
         self._packed = {}
         try:
+            if self.device.type == "cpu" and n_tokens > TABLE_USES * self._n_tokens:
+                self._table = self._first_mlp_table
             yield
         finally:
-            self._packed = None
+            self._packed = self._table = None
+
+    @cached_property
+    def _first_mlp_table(self) -> Tensor | None:
+        """Block 0's MLP output for every token, if it sees neither position nor context, as in Pythia and GPT-J."""
+        reads = Site(0, "mlp_in")
+        mlp, output = hook_point(self._blocks[0], "mlp_in"), hook_point(self._blocks[0], "mlp_out")
+        if not mlp or not output or mlp.module is not output.module:
+            return None
+        forward, backward = self.run(torch.cat([self.probe(), self.probe().flip(1)]), [reads]).activations[reads]
+        if not torch.equal(forward, backward.flip(0)) or self._n_tokens * forward.shape[1] > MOST_PACKED_WEIGHTS:
+            return None
+        outputs = []
+        for ids in torch.arange(self._n_tokens).split(TABLE_BATCH):
+            inputs = self.run(ids[:, None], [reads]).activations[reads]
+            with torch.no_grad(), self._evaluating():
+                outputs.append(mlp.module(inputs.to(self.dtype)))
+        return torch.cat(outputs)[:, 0] if all(isinstance(rows, Tensor) for rows in outputs) else None
+
+    @contextmanager
+    def _evaluating(self) -> Iterator[None]:
+        """Without dropout, and with the faster products."""
+        with ExitStack() as stack:
+            for module in self.network.modules():
+                if module.training:
+                    module.training = False
+                    stack.callback(setattr, module, "training", True)
+            if HAS_ONEDNN and self.device.type == "cpu" and not torch.is_grad_enabled():
+                stack.enter_context(_OneDnnProducts(self._packed))
+            yield
 
     def fingerprint(self) -> str:
         def of(tensor: Tensor) -> str:
@@ -182,12 +215,9 @@ class HuggingFaceModel(LanguageModel):
                 stack.enter_context(attach(point, visits[site], ids.shape))
             for block in list(self._blocks)[:first_layer]:
                 stack.enter_context(skipped(block, n_outputs))
-            for module in self.network.modules():
-                if module.training:
-                    module.training = False
-                    stack.callback(setattr, module, "training", True)
-            if HAS_ONEDNN and self.device.type == "cpu" and not torch.is_grad_enabled():
-                stack.enter_context(_OneDnnProducts(self._packed))
+            if (table := self._table) is not None and Site(0, "mlp") not in visits:
+                stack.enter_context(replaced(self._point(Site(0, "mlp_in")).module, lambda *_: table[ids]))
+            stack.enter_context(self._evaluating())
             if cache:
                 output = self.network(input_ids=ids, cache=cache[0], use_cache=True)
             else:

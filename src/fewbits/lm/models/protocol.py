@@ -89,8 +89,8 @@ class LanguageModel(ABC):
             result.logits = self._forward(ids, visits, cache, first_layer)
         return result
 
-    def many_batches(self) -> AbstractContextManager[None]:
-        """A block of many passes, in which the weights do not change."""
+    def many_batches(self, n_tokens: int) -> AbstractContextManager[None]:
+        """A block of passes over about this many tokens, which edit nothing, and in which no weight changes."""
         return nullcontext()
 
     def head(self, final: Tensor) -> Tensor:
