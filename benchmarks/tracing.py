@@ -34,7 +34,8 @@ def ours(sweep, folder, lengths):
     for length in lengths:
         prompt = Prompt(whole.ids[:length], whole.pieces[:length], "", False)
         first, graph = timed(lambda prompt=prompt: attribution_graph(model, transcoders, prompt, measure=0))
-        np.save(folder / f"ours-{length}.npy", graph.edges)
+        logits = graph.nodes.query("kind == 'logit'")["feature"].to_numpy()
+        np.savez(folder / f"ours-{length}", edges=graph.edges, logits=logits)
         results[length] = {
             "first": first,
             "seconds": best_seconds(lambda prompt=prompt: attribution_graph(model, transcoders, prompt, measure=0)),
@@ -42,6 +43,14 @@ def ours(sweep, folder, lengths):
             "scores": [graph.replacement, graph.completeness],
         }
     return {"ids": whole.ids, "k": k}, results
+
+
+def edges_in(path):
+    """With the logits in order of token, since rounding can swap two that are about as likely."""
+    with np.load(path) as saved:
+        edges, order = saved["edges"], saved["logits"].argsort()
+    edges[-len(order) :] = edges[-len(order) :][order]
+    return edges
 
 
 if __name__ == "__main__":
@@ -58,16 +67,18 @@ if __name__ == "__main__":
         subprocess.run([options.peer, Path(__file__).with_name("tracing_peer.py"), folder], check=True)
         theirs = json.loads((folder / "theirs.json").read_text())
         names = "tokens", "nodes", "fewbits, s", "its first call", "with the check", "circuit-tracer, s, by batch size"
-        header(*names, "ratio", "edges differ by", "of at most", "scores differ by")
+        header(*names, "ratio", "largest difference", "largest edge", "relative difference", "scores differ by")
         for length, result in results.items():
-            peer, edges = theirs[str(length)], np.load(folder / f"ours-{length}.npy")
+            peer = theirs[str(length)]
+            edges, their_edges = (edges_in(folder / f"{side}-{length}.npz") for side in ("ours", "theirs"))
             row(
                 length,
                 f"{len(edges):,}",
                 *(f"{result[name]:.2f}" for name in ("seconds", "first", "checked")),
                 ", ".join(f"{batch}: {seconds:.2f}" for batch, seconds in peer["seconds"].items()),
                 ratio("An attribution graph", "circuit-tracer", min(peer["seconds"].values()) / result["seconds"]),
-                f"{np.abs(edges - np.load(folder / f'theirs-{length}.npy')).max():.0e}",
-                f"{np.abs(edges).max():.0f}",
+                f"{np.abs(edges - their_edges).max():.1e}",
+                f"{np.abs(edges).max():.1f}",
+                f"{np.linalg.norm(edges - their_edges) / np.linalg.norm(edges):.0e}",
                 f"{np.abs(np.subtract(result['scores'], peer['scores'])).max():.0e}",
             )

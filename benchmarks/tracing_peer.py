@@ -28,6 +28,7 @@ for length in job["lengths"]:
     for batch in job["batches"] * (3 if length <= 16 else 1):
         took, graph = timed(lambda ids=ids, batch=batch: attribute(ids, model, batch_size=batch))
         seconds[batch] = min(took, seconds.get(batch, took))
-    np.save(folder / f"theirs-{length}.npy", graph.adjacency_matrix.numpy())
+    logits = [target.vocab_idx for target in graph.logit_targets]
+    np.savez(folder / f"theirs-{length}", edges=graph.adjacency_matrix.numpy(), logits=logits)
     results[length] = {"seconds": seconds, "scores": compute_graph_scores(graph)}
 (folder / "theirs.json").write_text(json.dumps(results))
