@@ -34,7 +34,8 @@ class WorstRow:
 
 def _plane(sample: np.ndarray, vectors: np.ndarray, as_points: bool) -> Markup:
     def draw(axes: "Axes") -> None:
-        axes.scatter(*sample[:: max(1, len(sample) // 1000)].T, s=4, color=GREY, linewidths=0)
+        points = sample[:: max(1, len(sample) // 1000)]
+        axes.scatter(points[:, 0], points[:, 1], s=4, color=GREY, linewidths=0)
         if as_points:
             axes.scatter(vectors[:, 0], vectors[:, 1], color=ACCENT)
         else:
