@@ -19,6 +19,8 @@ parser.add_argument("model")
 parser.add_argument("texts", nargs="+")
 parser.add_argument("--beside", type=Path, help="the src folder of another version of fewbits")
 parser.add_argument("--keep", type=Path, help="a new folder, to keep the runs and caches in")
+parser.add_argument("--states", nargs="+", default=["cold", "full"], help="of the cache")
+parser.add_argument("--compiled", action="store_true", help="both versions have run before, so skip the warm-up")
 options = parser.parse_args()
 
 
@@ -38,12 +40,13 @@ with tempfile.TemporaryDirectory() as temporary:
     for name, source in sources.items():
         folder = (options.keep or Path(temporary)) / name
         small = "--tokens", 5000, "--components", 512, "--max-epochs", 1, "--overwrite"
-        features(source, *small, "--out", folder / "compiling", "--cache", folder / "cache")
-        for state in "cold", "full":
+        if not options.compiled:
+            features(source, *small, "--out", folder / "compiling", "--cache", folder / "cache")
+        for state in options.states:
             seconds, phases = features(source, "--out", folder / state, "--cache", folder / "cache")
             metrics = json.loads((folder / state / "metrics.json").read_text())
             figures = (f"{metrics[figure]:.4f}" for figure in FIGURES)
             row(name, state, f"{seconds:.0f}", *(phases.get(phase, "") for phase in PHASES), *figures)
             totals[name, state] = seconds
-for state in ("cold", "full") if options.beside else ():
+for state in options.states if options.beside else ():
     print(f"{totals['other', state] / totals['this', state]:.2f} times as fast from a {state} cache")

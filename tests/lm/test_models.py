@@ -6,6 +6,7 @@ import transformers as hf
 from support import TEXTS, tiny_language_model, tiny_tokenizer
 
 import fewbits as fb
+from fewbits.lm.analysis import losses
 from fewbits.lm.models import weights
 from fewbits.lm.models.load import language_model
 from fewbits.lm.models.sites import EMBEDDING, FINAL, Site
@@ -138,3 +139,14 @@ def test_a_first_mlp_that_sees_only_the_token_is_computed_once(family, is_tabled
     n_tabled = len(calls)
     model.run(IDS)
     assert (n_tabled < len(calls) - n_tabled) == is_tabled
+
+
+@pytest.mark.parametrize("family", ["neox", "gemma"])
+def test_the_loss_from_the_final_site_is_the_models(family, monkeypatch):
+    monkeypatch.setattr(losses, "LARGE_VOCABULARY", 0)
+    network, model = viewed(family)
+    network.get_output_embeddings().weight.data += 1  # a large common part, as in Pythia
+    ids = torch.randint(512, (8, 64), generator=torch.Generator().manual_seed(0))
+    final = model.run(ids, [FINAL]).activations[FINAL]
+    loss = losses.NextTokenLoss(model)(final[:, :-1].flatten(0, 1), ids[:, 1:].flatten()) / (8 * 63)
+    assert loss == pytest.approx(network(ids, labels=ids).loss.item(), abs=1e-3)

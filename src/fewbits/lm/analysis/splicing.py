@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from math import ceil
 
 import numpy as np
@@ -12,15 +11,14 @@ from torch import Tensor
 from fewbits.io.outputs import Json
 from fewbits.lm.activations.corpus import Corpus
 from fewbits.lm.analysis.interventions import PlacedDictionary
+from fewbits.lm.analysis.losses import NextTokenLoss
 from fewbits.lm.models.protocol import Edit, LanguageModel
 from fewbits.lm.models.sites import FINAL, Site
-from fewbits.runtime.threads import blocks, serial_blas
-from fewbits.training.products import linear
+from fewbits.runtime.threads import serial_blas
 
 SPLICED_TOKENS = 12_000
-BASELINE_TOKENS = 3000  # a baseline's rise in loss is large, so fewer tokens measure it as closely
+BASELINE_TOKENS = 3000  # a baseline's rise in loss is large, so fewer tokens measure it well enough
 CPU_BATCH_TOKENS, DEVICE_BATCH_TOKENS = 1024, 4096
-CPU_SLAB_LOGITS, DEVICE_SLAB_LOGITS = 2**21, 2**27  # on a CPU they stay in cache between the product and the sum
 StandIn = Callable[[Tensor], Tensor]  # from rows that a dictionary reads, to rows that it writes
 Splice = Sequence[tuple[PlacedDictionary, StandIn]]  # in order of layer
 
@@ -47,41 +45,19 @@ class SplicedLoss:
     """One sample of held-out windows, and the model's own loss on it, serve every dictionary of a corpus."""
 
     def __init__(self, model: LanguageModel, corpus: Corpus) -> None:
-        self.model, self._on_cpu = model, model.device.type == "cpu"
+        self.model, self._next_token_loss = model, NextTokenLoss(model)
+        batch_tokens = CPU_BATCH_TOKENS if model.device.type == "cpu" else DEVICE_BATCH_TOKENS
         windows = np.random.default_rng(0).permutation(np.flatnonzero(corpus.starts[:-1] >= corpus.n_train))
         per_token = len(windows) / (len(corpus.ids) - corpus.n_train)
         groups = np.split(windows[: ceil(SPLICED_TOKENS * per_token)], [ceil(BASELINE_TOKENS * per_token)])
         self._batches = [
             _Batch(torch.from_numpy(ids), torch.from_numpy(rows >= 0).to(model.device), is_for_baselines)
             for group, is_for_baselines in zip(groups, (True, False))
-            for ids, rows in corpus.batches(group, CPU_BATCH_TOKENS if self._on_cpu else DEVICE_BATCH_TOKENS)
+            for ids, rows in corpus.batches(group, batch_tokens)
         ]
 
-    @cached_property
-    def _head_bias(self) -> Tensor | None:
-        """None unless the logits are just a product with the unembedding, plus this."""
-        model = self.model
-        final = model.run(model.probe(), [FINAL]).activations[FINAL][0]
-        bias = model.head(final[:1] * 0)[0]
-        is_linear = model.dtype == torch.float32 and torch.allclose(
-            model.head(final), linear(final, model.unembedding, bias), rtol=1e-5, atol=1e-4
-        )
-        return bias if is_linear else None
-
     def _loss(self, final: Tensor, batch: _Batch) -> float:
-        """Summed over the batch's predictions."""
-        rows, targets = final[batch.scored], batch.ids.to(final.device).roll(-1, 1)[batch.scored]
-        weight, bias = self.model.unembedding, self._head_bias
-        slab = CPU_SLAB_LOGITS if self._on_cpu else DEVICE_SLAB_LOGITS
-        if bias is None or not len(rows):
-            losses = (
-                torch.nn.functional.cross_entropy(self.model.head(rows[part]), targets[part], reduction="sum")
-                for part in blocks(len(rows), max(256, slab // len(weight)))
-            )
-            return float(sum(losses))
-        parts = blocks(len(weight), max(1, slab // len(rows)))
-        normalisers = torch.stack([linear(rows, weight[part], bias[part]).logsumexp(1) for part in parts]).logsumexp(0)
-        return float((normalisers - torch.linalg.vecdot(rows, weight[targets]) - bias[targets]).sum())
+        return self._next_token_loss(final[batch.scored], batch.ids.to(final.device).roll(-1, 1)[batch.scored])
 
     def measure(self, splices: Mapping[str, Splice], update: Callable[[float], None]) -> tuple[Json, dict[str, Json]]:
         """The figures of the splice named dictionary, and those of the other splices, but for the one named mean."""
