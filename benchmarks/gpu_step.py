@@ -171,7 +171,8 @@ if __name__ == "__main__":
         for name, rates in SPARSIFY_RATES.items():
             rate = min(rates, key=lambda rate: peer[name, rate][1])
             milliseconds, error = peer[name, rate]
-            print({rate: peer[name, rate] for rate in rates}, file=sys.stderr)
+            if rate in (rates[0], rates[-1]):
+                print(f"{name} is best at an end of its rates, so widen SPARSIFY_RATES: {peer}", file=sys.stderr)
             row(shape, f"sparsify, {name} at {rate:g}", f"{milliseconds:.2f}", "", f"{error:.4f}", K, "")
         kinds = KINDS if width == SHAPES[0][0] else KINDS[:1]
         for kind, (milliseconds, error, l0, gib) in alone(ours, width, n_features, kinds, source).items():
