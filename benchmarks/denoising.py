@@ -47,11 +47,10 @@ def denoiser(side):
         import bm3d
 
         return bm3d.bm3d if side == "BM3D" else bm3d.bm3d_rgb
-    if side.startswith("non-local means"):
+    if side == "non-local means":
         from skimage.restoration import denoise_nl_means
 
-        size, strength = {"3": (3, 0.8), "5": (5, 0.6)}[side[-1]]
-        return lambda image, sigma: denoise_nl_means(image, size, 4, h=strength * sigma, sigma=sigma)
+        return lambda image, sigma: denoise_nl_means(image, 7, 4, h=0.4 * sigma, sigma=sigma)  # the best of ten tried
     from fewbits import denoise
 
     return {
@@ -98,7 +97,7 @@ def volume(_):
     from nilearn.datasets import load_mni152_template
 
     brain = load_mni152_template(resolution=1).get_fdata()[40:120, 70:150, 70:118].T * 255
-    sides = "non-local means, patch 3", "non-local means, patch 5", "fewbits, slice by slice", "fewbits"
+    sides = "non-local means", "fewbits, slice by slice", "fewbits"
     compare("Denoising, a volume", ["brain"], [brain], (*sides, "fewbits, σ estimated"), [25])
 
 
