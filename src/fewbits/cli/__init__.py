@@ -33,7 +33,7 @@ COMMANDS = {
     "predict": ("densities:predict", "Classify items with a model that was fitted with labels."),
     "audit": ("audit:audit", "List the suspect cells of a table."),
     "defend": ("defend:defend", "Flag and purify images that may have been attacked."),
-    "denoise": ("images:denoise", "Remove white noise from an image or a signal."),
+    "denoise": ("images:denoise", "Remove noise from photos, stacks, signals or sound."),
     "inpaint": ("images:inpaint", "Fill the missing pixels of an image, or the gaps in a signal."),
     "report": ("report:report", "Write a page about a model and some data."),
     "info": ("info:info", "Describe a model file or a run."),
