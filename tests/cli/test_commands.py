@@ -72,7 +72,7 @@ def test_features_gives_what_python_gives(command, tiny_model, run):
         ("features MODEL short.txt", "too little text"),
         ("features MODEL absent.txt", "no such file"),
         ("features MODEL text.jsonl -k 9 --components 8", "only 8 features"),
-        ("features MODEL text.jsonl --site attention", "attention"),
+        ("features MODEL text.jsonl --site heads", "heads"),
         ("fit sae short.txt", "no rows of numbers"),
         ("encode rows.npy rows.npy", "not a fewbits file"),
     ],
