@@ -16,8 +16,8 @@ KINDS = "topk", "relu", "batchtopk", "jumprelu", "matryoshka"
 
 
 def figures(sae, held_out):
-    found = sae.metrics(held_out)
-    return found["fvu"], found["l0"], found["dead_fraction"]
+    result = sae.metrics(held_out)
+    return result["fvu"], result["l0"], result["dead_fraction"]
 
 
 def ours(kind, train, held_out, epochs):
@@ -56,11 +56,11 @@ if __name__ == "__main__":
         header("kind", "seconds", "FVU", "l0", "dead", "SAELens: seconds", "FVU", "l0", "dead", "ratio")
         rows = alone(harvest, "EleutherAI/pythia-70m", options.data / "text" / "books")
         for kind in options.kinds:
-            own = alone(ours, kind, *rows, 1)
-            peer = min((alone(theirs, kind, *rows, rate) for rate in RATES), key=lambda found: found[1])
+            fit = alone(ours, kind, *rows, 1)
+            peer = min((alone(theirs, kind, *rows, rate) for rate in RATES), key=lambda result: result[1])
             row(
                 kind,
-                *cells(*own),
+                *cells(*fit),
                 *cells(*peer),
-                ratio("A whole run of each kind of autoencoder", "SAELens", peer[0] / own[0]),
+                ratio("A whole run of each kind of autoencoder", "SAELens", peer[0] / fit[0]),
             )

@@ -65,9 +65,9 @@ if __name__ == "__main__":
     rows = np.random.default_rng(0).standard_normal((4 * BATCH, 512), np.float32)
     header("shape", "state, GiB", "step, s", "peak, GiB", "sparsify: step, s", "peak, GiB", "ratio")
     for n_features in 8192, 32_768, 131_072:
-        own, peer = (alone(side, rows, n_features, device) for side in (ours, theirs))
-        cells = (f"{value:.3g}" for value in (24 * 512 * n_features / 2**30, *own, *peer))
-        row(f"512 → {n_features:,}", *cells, ratio("A step with up to 131,072 features", "sparsify", peer[0] / own[0]))
+        mine, peer = (alone(side, rows, n_features, device) for side in (ours, theirs))
+        cells = (f"{value:.3g}" for value in (24 * 512 * n_features / 2**30, *mine, *peer))
+        row(f"512 → {n_features:,}", *cells, ratio("A step with up to 131,072 features", "sparsify", peer[0] / mine[0]))
     print()
     header("shape", "fit of 16 steps, s", "save", "load", "encode 1,024 rows", "peak, GiB")
     for dim, n_features in (512, 2**17), (256, 2**20):

@@ -23,11 +23,11 @@ def test_candidates_are_the_largest_positive_scores(n, dim, n_features, limit, t
     if tied:
         x, encoder, bias = x.round(), encoder.round(), bias.round()
     scores = np.maximum(x @ encoder.T + bias, 0)
-    found = dense(CpuPrimitives().candidates(x, encoder, bias, limit), n_features)
+    codes = dense(CpuPrimitives().candidates(x, encoder, bias, limit), n_features)
     expected = -np.sort(-scores)
     expected[:, limit or n_features :] = 0
-    np.testing.assert_allclose(-np.sort(-found), expected, atol=1e-4)
-    np.testing.assert_allclose(found[found > 0], scores[found > 0], atol=1e-4)
+    np.testing.assert_allclose(-np.sort(-codes), expected, atol=1e-4)
+    np.testing.assert_allclose(codes[codes > 0], scores[codes > 0], atol=1e-4)
 
 
 @pytest.mark.parametrize("limit", [16, None])

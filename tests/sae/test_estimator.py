@@ -123,11 +123,11 @@ def test_other_layouts_and_types_train_in_float32(change):
 
 def test_threads_do_not_change_the_result(monkeypatch):
     rows = planted(3000, 64, 128)[0]
-    found = []
+    atoms = []
     for threads in "13":
         monkeypatch.setenv("OMP_NUM_THREADS", threads)
-        found.append(small(n_components=600, max_epochs=2).fit(rows).components_)
-    np.testing.assert_array_equal(*found)
+        atoms.append(small(n_components=600, max_epochs=2).fit(rows).components_)
+    np.testing.assert_array_equal(*atoms)
 
 
 @pytest.mark.parametrize("kind", KINDS)

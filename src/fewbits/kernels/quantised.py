@@ -1,15 +1,19 @@
 """x @ weights.T in 8-bit integers: two to four times float32's speed, and close enough to draw up a shortlist."""
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from math import ceil
+from typing import NamedTuple
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.typing import Signature
 from numba.extending import intrinsic
 
 from fewbits.kernels.jit import helper, kernel
-from fewbits.kernels.lanes import CPU_FEATURES, aligned_zeros, call, splat
+from fewbits.kernels.lanes import CPU_FEATURES, Intrinsic, aligned_zeros, call, splat
 from fewbits.kernels.vectors import vector_pointer
 
 SUPPORTED = "+avx2" in CPU_FEATURES
@@ -31,11 +35,11 @@ class Packed(NamedTuple):
 
 def empty_packed(n_features: int, dim: int) -> Packed:
     """n_features must be a multiple of PANEL."""
-    panels = aligned_zeros((n_features // PANEL, -(-dim // 4), PANEL), np.int32)
+    panels = aligned_zeros((n_features // PANEL, ceil(dim / 4), PANEL), np.int32)
     return Packed(panels, np.zeros(n_features, np.int32), *np.zeros((2, n_features), np.float32))
 
 
-def _multiply_add(builder: Any, total: Any, unsigned: Any, signed: Any) -> Any:
+def _multiply_add(builder: ir.IRBuilder, total: ir.Value, unsigned: ir.Value, signed: ir.Value) -> ir.Value:
     """total + the dot products of the four bytes in each lane."""
 
     if _VNNI:
@@ -47,10 +51,12 @@ def _multiply_add(builder: Any, total: Any, unsigned: Any, signed: Any) -> Any:
 
 
 @intrinsic
-def _tile(typing: Any, rows: Any, panel: Any, sums: Any) -> Any:
+def _tile(typing: object, rows: types.Array, panel: types.Array, sums: types.Array) -> Intrinsic:
     """sums (TILE_ROWS, PANEL) = rows (TILE_ROWS, depth) times panel (depth, PANEL)."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Sequence[ir.Value]
+    ) -> ir.Value:
         left, right, out = (context.make_array(t)(context, builder, a) for t, a in zip(signature.args, arguments))
         depth = builder.extract_value(right.shape, 0)
         number, zero = depth.type, ir.Constant(ir.VectorType(ir.IntType(32), LANES), None)
@@ -74,7 +80,7 @@ def _tile(typing: Any, rows: Any, panel: Any, sums: Any) -> Any:
 @helper
 def _quantise(
     values: np.ndarray, factors: np.ndarray, levels: int, offset: int, scaled: np.ndarray, out: np.ndarray
-) -> Any:
+) -> tuple[np.float32, np.float32, np.int32]:
     """out = round(values * factors / step) + offset. Returns the step, the squared length and the sum of the levels."""
     length = np.float32(0)
     for c in range(values.size):
@@ -105,9 +111,11 @@ def pack(weights: np.ndarray, spread: np.ndarray, packed: Packed, first: int, la
 
 
 @kernel
-def approximate_scores(x: np.ndarray, inverse_spread: np.ndarray, packed: Packed, bias: np.ndarray) -> Any:
+def approximate_scores(
+    x: np.ndarray, inverse_spread: np.ndarray, packed: Packed, bias: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """About x @ weights.T + bias, and the standard deviation of each row's rounding errors."""
-    n, n_padded = len(x), -(-len(x) // TILE_ROWS) * TILE_ROWS
+    n, n_padded = len(x), ceil(len(x) / TILE_ROWS) * TILE_ROWS
     words = np.empty((n_padded, packed.panels.shape[1]), np.int32)
     steps, noise, scaled = np.empty(n, np.float32), np.empty(n, np.float32), np.empty(x.shape[1], np.float32)
     mean_length = mean_square_step = np.float32(0)

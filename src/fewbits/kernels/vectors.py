@@ -1,20 +1,23 @@
 """Small vector operations for other kernels, in forms that LLVM vectorises."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core.base import BaseContext
+from numba.core.typing import Signature
 from numba.extending import intrinsic
 
 from fewbits.kernels.jit import helper
-from fewbits.kernels.lanes import splat
+from fewbits.kernels.lanes import Intrinsic, splat
 
 MASK_LANES = 64
+Scalar = float | np.floating
 
 
 @helper
-def dot(a: np.ndarray, b: np.ndarray) -> Any:
+def dot(a: np.ndarray, b: np.ndarray) -> float:
     total = a.dtype.type(0)
     for c in range(a.size):
         total += a[c] * b[c]
@@ -22,26 +25,26 @@ def dot(a: np.ndarray, b: np.ndarray) -> Any:
 
 
 @helper
-def add_scaled(target: np.ndarray, weight: Any, source: np.ndarray) -> None:
+def add_scaled(target: np.ndarray, weight: Scalar, source: np.ndarray) -> None:
     for c in range(target.size):
         target[c] += weight * source[c]
 
 
 @helper
-def set_scaled(target: np.ndarray, weight: Any, source: np.ndarray) -> None:
+def set_scaled(target: np.ndarray, weight: Scalar, source: np.ndarray) -> None:
     for c in range(target.size):
         target[c] = weight * source[c]
 
 
 @helper
-def rescale(target: np.ndarray, weight: Any) -> None:
+def rescale(target: np.ndarray, weight: Scalar) -> None:
     """set_scaled in place. Given the same array twice, that one would fall back to scalar code."""
     for c in range(target.size):
         target[c] *= weight
 
 
 @helper
-def fill(target: np.ndarray, value: Any) -> None:
+def fill(target: np.ndarray, value: Scalar) -> None:
     for c in range(target.size):
         target[c] = value
 
@@ -76,16 +79,18 @@ def dot_rows(out: np.ndarray, matrix: np.ndarray, rows: np.ndarray, vector: np.n
         out[t], out[t1], out[t2], out[t3] = sa, sb, sc, sd
 
 
-def vector_pointer(builder: Any, data: Any, offset: Any, lanes: int) -> Any:
+def vector_pointer(builder: ir.IRBuilder, data: ir.Value, offset: ir.Value, lanes: int) -> ir.Value:
     """LLVM: the address of `lanes` elements from data[offset]."""
     return builder.bitcast(builder.gep(data, [offset]), ir.VectorType(data.type.pointee, lanes).as_pointer())
 
 
 @intrinsic
-def mask_above(typing: Any, values: Any, start: Any, floor: Any) -> Any:
+def mask_above(typing: object, values: types.Array, start: types.Type, floor: types.Type) -> Intrinsic:
     """Bit j says that values[start + j] > floor, for MASK_LANES values."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Sequence[ir.Value]
+    ) -> ir.Value:
         data = context.make_array(values)(context, builder, arguments[0]).data
         lanes = builder.load(vector_pointer(builder, data, arguments[1], MASK_LANES), align=4)
         above = builder.fcmp_ordered(">", lanes, splat(builder, arguments[2], MASK_LANES))

@@ -1,9 +1,11 @@
 """K-SVD and the lasso on activations, under the terms of an autoencoder: an offset, and k positive features a row."""
 
 from dataclasses import KW_ONLY
-from typing import Any, Self
+from math import ceil
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from fewbits.dictionary.base import OffsetDictionary
@@ -39,7 +41,7 @@ class CentredDictionary(OffsetDictionary):
         check_count("k", self.k)
         check_count("max_epochs", self.max_epochs, optional=True)
 
-    def fit(self, X: Any, y: None = None) -> Self:
+    def fit(self, X: ArrayLike | Rows, y: None = None) -> Self:
         """Learn from the rows of X, or from a sample of 512 MiB."""
         self.check_options()
         rows, generator = self._rows(X, reset=True), np.random.default_rng(seed := self._seed())
@@ -48,14 +50,18 @@ class CentredDictionary(OffsetDictionary):
         x = np.float32(sample) if sample.dtype != np.float32 else sample
         x -= self.decoder_bias_.astype(np.float32)
         x /= (np.sqrt(np.einsum("ij,ij->i", x, x) / x.shape[1]) / HUGE_ROW).clip(min=scale)[:, None]
-        shared: dict[str, Any] = {"n_components": self.n_components, "positive": True, "random_state": seed}
+        learner: KSVD | LassoDictionary
         if self.kind == "ksvd":
-            learner: Any = KSVD(k=self.k, max_iter=self.max_epochs or ITERATIONS, verbose=self.verbose, **shared).fit(x)
+            n_iterations = self.max_epochs or ITERATIONS
+            learner = KSVD(
+                self.n_components, self.k, max_iter=n_iterations, positive=True, random_state=seed, verbose=self.verbose
+            ).fit(x)
             n_rows, self.alpha_ = len(x), None
         else:
-            learner, n_rows = LassoDictionary(alpha=x.shape[1] ** 0.5 / 10, **shared), min(len(x), LASSO_BATCH)
+            learner = LassoDictionary(self.n_components, alpha=x.shape[1] ** 0.5 / 10, positive=True, random_state=seed)
+            n_rows = min(len(x), LASSO_BATCH)
             learner.init = learner._first_atoms(x, generator)
-            steps = -(-self.max_epochs * len(x) // n_rows) if self.max_epochs else LASSO_STEPS
+            steps = ceil(self.max_epochs * len(x) / n_rows) if self.max_epochs else LASSO_STEPS
             with progress("Learning", self.verbose) as update:
                 for step in range(steps):
                     learner.partial_fit(sample_rows(x, n_rows, generator))
@@ -74,10 +80,9 @@ class CentredDictionary(OffsetDictionary):
         return float(np.clip(l0 / self.k, 0.25, 4) ** 0.6)
 
     def _code(self, rows: Rows) -> sparse.csr_array:
-        rule: dict[str, Any] = (
-            {"method": "lasso", "alpha": self.alpha_} if self.alpha_ else {"method": "omp", "k": self.k}
-        )
-        return self._pursued(rows, Coder(**rule, positive=True))
+        if self.alpha_:
+            return self._pursued(rows, Coder("lasso", alpha=self.alpha_, positive=True))
+        return self._pursued(rows, Coder("omp", k=self.k, positive=True))
 
     @property
     def n_parameters_(self) -> int:

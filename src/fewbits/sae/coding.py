@@ -28,8 +28,8 @@ def _spread(encoder: np.ndarray) -> np.ndarray:
 class PreparedCoder:
     """A fitted dictionary, ready on its device. Rows are NumPy arrays or tensors, and are not checked.
 
-    Unless `exact`, features are shortlisted in 8 or 16 bits, and then scored in float32. That misses a few entries in
-    ten thousand, all at the very edge of being active. `encode`, `decode` and `predict` stay on the device.
+    Unless `exact`, features are shortlisted in 8 or 16 bits, and then scored in float32. That can miss an entry
+    at the very edge of being active. `encode`, `decode` and `predict` stay on the device.
     """
 
     def __init__(

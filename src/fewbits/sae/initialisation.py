@@ -16,7 +16,7 @@ ROUNDS = 6
 RIDGE = 0.3  # of the mean variance, so that whitening does not blow up empty directions
 SKIP_RIDGE = 1e-3
 LEAST_RESIDUAL = 0.03  # of the targets' scale, in case the skip leaves nothing
-MOST_SPREAD = 16384  # choosing costs rows x atoms, so the atoms past this many are drawn evenly
+MOST_SPREAD = 16384  # choosing costs rows x atoms, so the atoms past this many are sampled evenly
 BLOCK_FEATURES = 4096  # each block has its own random numbers, so that a shard can make just its own atoms
 
 

@@ -82,7 +82,7 @@ class ReLU(TopK):
     """Keeps every positive pre-activation, and adds alpha times their sum to the loss (Bricken et al. 2023)."""
 
     has_penalty = True
-    bias_rate = 6  # here the biases alone set the sparsity
+    bias_rate = 8  # here the biases alone set the sparsity
 
     def encode(self, ops: Primitives, x: Array, weights: Weights) -> Codes:
         return ops.candidates(x, weights.encoder, weights.encoder_bias)
@@ -171,7 +171,7 @@ class JumpReLU(Gated):
     """
 
     has_penalty, penalty_power = True, 2
-    bias_rate = 2
+    bias_rate = 3
 
     def training_codes(self, ops: Primitives, x: Array, state: State) -> tuple[Codes, Array]:
         state.threshold[...] = state.threshold.clip(min=LEAST_THRESHOLD)

@@ -50,7 +50,7 @@ def revive(
 ) -> None:
     """A revived feature reads one row of `causes`, and writes what that row lacks.
 
-    Shapes are fixed, so that the host never waits: features that are not to change are written back as they were.
+    On a device shapes are fixed, so that the host never waits: features that are not to change are written back.
     """
     xp = ops.xp
     most = min(shard.total, ceil(len(losses) / ROWS_PER_REVIVAL))
@@ -64,6 +64,8 @@ def revive(
     places = xp.searchsorted(all_keys[xp.argsort(all_keys)], keys[features])  # in the queue of all shards
     rows = worst_rows[places.clip(max=most - 1)]
     wanted = ~is_alive[features] & (places < most) & (losses[rows] > 1e-6 * error.shape[1])
+    needed = ops.covering(wanted)
+    features, rows, wanted = features[needed], rows[needed], wanted[needed]
 
     def median(values: Array) -> Array:
         return ops.kth_largest(values, N_TYPICAL // 2 + 1)

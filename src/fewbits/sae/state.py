@@ -51,6 +51,11 @@ class Scaling:
     target_scale: float
     target_variance: float = 1.0  # after scaling; with a skip, it is what the skip leaves that has variance 1
 
+    @property
+    def is_shared(self) -> bool:
+        """Whether the targets are the inputs."""
+        return self.input_scale == self.target_scale and np.array_equal(self.input_mean, self.target_mean)
+
 
 @dataclass(kw_only=True)
 class Weights:

@@ -22,12 +22,26 @@ from fewbits.sae.state import Snapshot, Weights
 from fewbits.training import ranks
 from fewbits.training.streams import Array, Batch
 
-RATE = 0.2  # over the square root of the dimension, which is the size of a unit atom's entries
-WARM_UP = 5  # steps; after them the rate falls evenly to 0
-ATOM_RATE, MOST_ATOM_RATE, LEAST_FIRINGS = 0.7, 3, 6  # see _atom_rates
-OPEN_ENDED_RATE, OPEN_ENDED_WARM_UP = 0.3, 20  # with no decay to come, a lower rate settles closer
+WARM_UP = 5  # steps
+OPEN_ENDED_RATE, OPEN_ENDED_WARM_UP = 0.5, 20  # with no decay to come, a lower rate settles closer
+YOUNG_STEPS = 250  # of a feature's clock
+LEAST_FIRINGS = 6  # see _atom_rates
 REVIVAL_STEPS = 4
 SKIP_STEPS, SKIP_RATE = 8, 0.15
+
+
+class Tuning(NamedTuple):
+    rate: float  # over the square root of the dimension, which is the size of a unit atom's entries
+    decay: float  # the last share of the run, in which the rate falls evenly to 0
+    # The rest multiply the rate. A young feature's bias has far to go, and its atom should wait for it.
+    atom: float
+    young_atom: float
+    most_atom: float
+    young_bias: float  # is added to the kind's
+
+
+AUTOENCODER = Tuning(rate=0.11, decay=0.55, atom=1.6, young_atom=0.8, most_atom=2.7, young_bias=5)
+TRANSCODER = Tuning(rate=0.2, decay=1, atom=0.7, young_atom=0.7, most_atom=3, young_bias=0)
 
 
 class Outcome(NamedTuple):
@@ -39,11 +53,11 @@ class Outcome(NamedTuple):
     dead_fraction: Array
 
 
-def _schedule(step: int, done: float | None) -> float:
+def _schedule(step: int, done: float | None, decay: float) -> float:
     """The share of the peak rate."""
     if done is None:
         return OPEN_ENDED_RATE * min(1, step / OPEN_ENDED_WARM_UP)
-    return min(1, step / WARM_UP) * (1 - done)
+    return min(1, step / WARM_UP) * min(1, (1 - done) / decay)
 
 
 def _bias_correction(steps: Array) -> Array:
@@ -67,7 +81,8 @@ class Trainer:
         self.scaling, self.shard = snapshot.scaling, snapshot.shard
         self.seed, self.n_steps = snapshot.seed, snapshot.n_steps
         dim = len(self.scaling.input_mean)
-        self.peak_rate = learning_rate or RATE / max(dim, 64) ** 0.5
+        self.tuning = AUTOENCODER if self.scaling.is_shared else TRANSCODER
+        self.peak_rate = learning_rate or self.tuning.rate / max(dim, 64) ** 0.5
 
         spread = snapshot.state.spread if worth_a_shortlist(self.shard.total, dim, kind.k) else None
         self.ops = primitives_for(device, kind.k, spread, training=True)
@@ -120,7 +135,7 @@ class Trainer:
         state, ops = self.state, self.ops
         self.n_steps += 1
         x, *y = self.normalised(batch)
-        ops.fill(state.rate, self.peak_rate * _schedule(self.n_steps, done))
+        ops.fill(state.rate, self.peak_rate * _schedule(self.n_steps, done, self.tuning.decay))
         ops.fill(state.dead_after, revival.dead_after(self.shard.total / self.kind.k, self.n_steps * len(x), done))
         outcome = self._update(x, *y)
 
@@ -165,20 +180,21 @@ class Trainer:
 
         # Whitened inputs give a Newton step, so the few large directions no longer limit the encoder's rate.
         inputs = _repeated(ops.whitened(x, state.precision), copies)
-        atom_rates = rates * self._atom_rates(
-            ops.per_feature(codes, codes.values**2 * entry_weights, n_features), len(x)
-        )
+        youth = 1 / (1 + (state.steps / YOUNG_STEPS) ** 4)
+        curvature = ops.per_feature(codes, codes.values**2 * entry_weights, n_features)
+        atom_rates = rates * self._atom_rates(curvature, youth, len(x))
         ops.update_rows(
             codes, gradients.pre_activation, inputs, state.encoder, state.encoder_moments, rates, unit=False
         )
         ops.update_rows(codes, codes.values, errors, state.decoder, state.decoder_moments, atom_rates, unit=True)
+        bias_rates = rates * (kind.bias_rate + self.tuning.young_bias * youth)
         for weight, moments, per_entry in (
             (state.encoder_bias, state.encoder_bias_moments, gradients.pre_activation),
             (state.threshold, state.threshold_moments, gradients.threshold),
         ):
             if per_entry is not None:
                 gradient = ops.per_feature(codes, per_entry, n_features)
-                ops.adam(weight[:, None], gradient[:, None], moments, rates * kind.bias_rate)
+                ops.adam(weight[:, None], gradient[:, None], moments, bias_rates)
         rate = state.rate[None] * _bias_correction(state.step[None])
         ops.adam(state.decoder_bias[None], errors[::copies].sum(0)[None], state.decoder_bias_moments, rate)
 
@@ -189,7 +205,7 @@ class Trainer:
         variance = (squared_lengths(x if y is None else y) * weights).sum()
         return Outcome(error, weights, losses, losses.sum() / (variance + 1e-30), l0, n_dead / self.shard.total)
 
-    def _atom_rates(self, curvature: Array, n_rows: int) -> Array:
+    def _atom_rates(self, curvature: Array, youth: Array, n_rows: int) -> Array:
         """Each atom's share of the rate, given the sum of its squared codes.
 
         Adam divides a gradient by about the root of that curvature, and this by the other root. So strong features,
@@ -197,7 +213,10 @@ class Trainer:
         """
         usual_firings = max(n_rows * self.kind.k / self.shard.total, LEAST_FIRINGS)
         usual_square = self.state.decoder.shape[1] / (2 * self.kind.k)
-        return (ATOM_RATE * (usual_firings * usual_square / (curvature + 1e-20)) ** 0.5).clip(max=MOST_ATOM_RATE)
+        usual_rate = self.tuning.atom + (self.tuning.young_atom - self.tuning.atom) * youth
+        return (usual_rate * (usual_firings * usual_square / (curvature + 1e-20)) ** 0.5).clip(
+            max=self.tuning.most_atom
+        )
 
     def revive(self, causes: Array, error: Array, losses: Array, *draws: Array) -> None:
         revival.revive(self.ops, self.state, self.shard, causes, error, losses, revival.Draws(*draws))

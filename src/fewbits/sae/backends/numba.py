@@ -189,5 +189,8 @@ class CpuPrimitives:
         entries = np.flatnonzero(wanted)
         return Codes(entries.searchsorted(codes.starts), codes.indices[entries], codes.values[entries])
 
+    def covering(self, mask: np.ndarray) -> np.ndarray:
+        return np.flatnonzero(mask)
+
     def may_be_positive(self, number: np.ndarray) -> bool:
         return bool(number > 0)

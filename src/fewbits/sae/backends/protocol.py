@@ -82,6 +82,9 @@ class Primitives(Protocol):
 
     def kept(self, codes: Codes, wanted: Array) -> Codes: ...
 
+    def covering(self, mask: Array) -> Array | slice:
+        """An index that takes all of the mask's true places: just those, or everything."""
+
     def may_be_positive(self, number: Array) -> bool:
         """True without looking, where looking would make the host wait."""
 

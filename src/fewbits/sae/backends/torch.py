@@ -144,5 +144,8 @@ class TorchPrimitives:
     def kept(self, codes: Codes, wanted: Tensor) -> Codes:
         return codes._replace(values=codes.values * wanted)
 
+    def covering(self, mask: Tensor) -> slice:
+        return slice(None)
+
     def may_be_positive(self, number: Tensor) -> bool:
         return True
