@@ -96,6 +96,7 @@ def test_a_short_list_holds_the_largest_effect(run, text, start):
         (["--prompt", PROMPT, "--target", ""], "must be some text"),
         (["--prompt", PROMPT, "--target", " a", "--versus", " a"], "are the same"),
         (["--chat", "Hello"], "no chat template"),
+        (["--chat", "mesages.jsonl"], "mesages.jsonl"),
         ([], "one of --prompt and --chat"),
         (["--prompt", PROMPT, "--out", "why.txt"], ".html"),
     ],

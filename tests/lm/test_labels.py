@@ -58,7 +58,7 @@ def test_labels_in_bulk_and_the_users_own_columns(mine, command, tmp_path):
         ("feature,label\n5,a\n200,b\n", "line 3: there is no feature"),
         ("feature,label\n5,a\n5,b\n", "another label"),
         ("id,name\n5,a\n", "column named feature"),
-        ("feature,label,dictionary\n5,a,d0123\n", "another dictionary"),
+        ("feature,label,dictionary\n5,a,d0123\n6,added by hand,\n", "another dictionary"),
     ]:
         (tmp_path / "bad.csv").write_text(content)
         assert message in command("label", mine.folder, "--from", tmp_path / "bad.csv")[2]

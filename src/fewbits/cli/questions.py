@@ -39,7 +39,8 @@ def read_prompt(prompt: str | None, chat: str | None) -> PromptLike:
         return prompt
     if prompt is not None or chat is None:
         raise InputError("give one of --prompt and --chat.")
-    if not chat.lower().endswith(".json") or (len(chat.split()) > 1 and not paths_among(chat)):
+    is_named_like_a_file = chat.lower().endswith((".json", ".jsonl", ".txt")) and len(chat.split()) == 1
+    if not is_named_like_a_file and not any(Path(name).is_file() for name in paths_among(chat)):
         return [{"role": "user", "content": chat}]
     try:
         return json.loads("".join(decoded(Path(chat))))

@@ -89,12 +89,15 @@ class Labels(Mapping[int, str]):
     def read_from(self, path: Path, encoding: str) -> dict[int, str]:
         """The labels in another file, which must not all have been written for another dictionary."""
         table = _read_table(path, encoding)
-        if not self._is_ours(table).any():
+        marks = table["dictionary"].str.strip()
+        if not self._is_ours(table).all():  # then an unmarked row could be for either
+            table = table[marks == self.dictionary]
+        if table.empty:
             raise InputError(
                 f"{path} labels another dictionary, whose features have other meanings. "
                 "If you are sure that they are the same, delete its column named dictionary."
             )
-        return {feature: text for feature, text in self._parsed(table[self._is_ours(table)]).items() if text}
+        return {feature: text for feature, text in self._parsed(table).items() if text}
 
     def update(self, texts: Mapping[int, str]) -> None:
         """Set these labels, or remove the empty ones. Rows that were added by hand are marked as this dictionary's."""

@@ -83,7 +83,7 @@ def strong_firings(
     """Those in whole documents, those in the first `lengths` tokens of each, and each feature's peak."""
     limits, peaks = texts.starts[:-1] + lengths, np.zeros(len(placed.dictionary.components_), np.float32)
     early, late, done = [], [], 0
-    with progress("Reading", verbose) as update, placed.model.many_batches():
+    with progress("Reading", verbose) as update, placed.model.many_batches(int(texts.starts[-1])):
         for tokens, codes in _codes(placed, texts, None):
             entries = codes.tocoo()
             batch = Firings(texts.document_of(tokens)[entries.row], entries.col, tokens[entries.row], entries.data)

@@ -54,6 +54,8 @@ def check_sweep_folder(folder: Path, is_sweep: bool) -> None:
     page = folder / "index.html"
     if not is_sweep and (folder / SWEEP).exists():
         raise InputError(f"{folder} holds a sweep. Choose another --out.")
+    if is_sweep and (folder / MANIFEST).exists():
+        raise InputError(f"{folder} holds a single run, and a sweep needs a folder of its own. Choose another --out.")
     if is_sweep and (
         page.is_symlink() or page.is_dir() or (page.exists() and not begins_with(page, page_mark("sweep")))
     ):
