@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 SEED_VALUES = 2**25  # the most that the sample for the first weights holds
 CALIBRATION_ROWS = 2048
-LEAST_STEPS, ENOUGH_ROWS = 600, 2000  # see _budget
+EPOCHS, MANY_ROWS, LEAST_STEPS, ENOUGH_ROWS = 4, 500_000, 600, 2000  # see _budget
 LARGEST_VALUE = 1e30
 
 
@@ -53,7 +53,7 @@ class LearnedDictionary(ByGradient, OffsetDictionary):
     shard_features
         Under torchrun, each process holds and trains only its share of the features. The first gets the result.
     max_epochs
-        Passes over the rows. By default three, or four for a transcoder: more for few rows, and fewer for very many.
+        Passes over the rows. By default four: more for few rows, and fewer for very many.
     max_seconds
         Finish within this time. Without max_epochs, all of it is used.
     batch_size
@@ -77,7 +77,6 @@ class LearnedDictionary(ByGradient, OffsetDictionary):
     skip_ = None  # type: np.ndarray | None
     _trainer = None  # type: Trainer | None
     _takes_targets = False
-    _usual_epochs = 3
 
     def check_options(self, dim: int | None = None, target_dim: int | None = None) -> None:
         """Raise what `fit` would raise for these options, on rows of `dim` values."""
@@ -124,13 +123,14 @@ class LearnedDictionary(ByGradient, OffsetDictionary):
         return int(np.clip(n_rows // 1024, batch_size, 4096))
 
     def _budget(self, n_rows: int) -> Budget:
-        """The usual epochs; but at least LEAST_STEPS steps, and no more epochs than give a feature ENOUGH_ROWS rows."""
+        """Three or four epochs; but at least LEAST_STEPS steps, and no more epochs than give a feature ENOUGH_ROWS rows."""
         batch_size = self.batch_size or self._default_batch_size(n_rows)
         epochs = self.max_epochs
         if epochs is None and self.max_seconds is None:
             enough = ceil(ENOUGH_ROWS * max(self.n_components, 4096) / n_rows)
             least = ceil(LEAST_STEPS / ceil(n_rows / batch_size))
-            epochs = max(min(self._usual_epochs, enough), least)
+            usual = EPOCHS - (n_rows >= MANY_ROWS and not self._takes_targets)
+            epochs = max(min(usual, enough), least)
         return Budget(batch_size, epochs, self.max_seconds)
 
     def _trainer_from(self, snapshot: Snapshot, parallel: bool = False) -> Trainer:

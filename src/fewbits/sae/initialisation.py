@@ -75,12 +75,15 @@ def _spread_rows(
     points = directions / np.maximum(np.einsum("ij,ij->i", readers, directions), 1e-30)[:, None]
     distances = np.ones(len(sample))
     chosen: list[int] = []
-    for total in np.unique(np.geomspace(1 / 16, 1, ROUNDS) * min(n_atoms, len(sample), MOST_SPREAD) // 1).astype(int):
+    totals = np.unique(np.geomspace(1 / 16, 1, ROUNDS) * min(n_atoms, len(sample), MOST_SPREAD) // 1).astype(int)
+    for total in totals:
         if total > len(chosen):
             keys = generator.exponential(size=len(sample)) / (distances + 1e-9)
             keys[chosen] = np.inf
             added = np.argsort(keys)[: total - len(chosen)]
             chosen += added.tolist()
+            if total == totals[-1]:
+                break
             nearest = _best_match(points, readers[added])
             distances = np.minimum(distances, np.maximum(1 - nearest, 0))
     return np.array(chosen, int)

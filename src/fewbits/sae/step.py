@@ -24,7 +24,7 @@ from fewbits.training.streams import Array, Batch
 
 WARM_UP = 5  # steps
 OPEN_ENDED_RATE, OPEN_ENDED_WARM_UP = 0.5, 20  # with no decay to come, a lower rate settles closer
-YOUNG_STEPS = 250  # of a feature's clock
+YOUNG_STEPS = 400  # of a feature's clock
 LEAST_FIRINGS = 6  # see _atom_rates
 REVIVAL_STEPS = 4
 SKIP_STEPS, SKIP_RATE = 8, 0.15
@@ -33,15 +33,16 @@ SKIP_STEPS, SKIP_RATE = 8, 0.15
 class Tuning(NamedTuple):
     rate: float  # over the square root of the dimension, which is the size of a unit atom's entries
     decay: float  # the last share of the run, in which the rate falls evenly to 0
-    # The rest multiply the rate. A young feature's bias has far to go, and its atom should wait for it.
+    # The rest multiply the rate. A young feature's bias has far to go, and its weights should wait for it.
+    young_encoder: float
     atom: float
     young_atom: float
     most_atom: float
     young_bias: float  # is added to the kind's
 
 
-AUTOENCODER = Tuning(rate=0.11, decay=0.55, atom=1.6, young_atom=0.8, most_atom=2.7, young_bias=5)
-TRANSCODER = Tuning(rate=0.2, decay=1, atom=0.7, young_atom=0.7, most_atom=3, young_bias=0)
+AUTOENCODER = Tuning(rate=0.11, decay=0.55, young_encoder=0.65, atom=1.6, young_atom=0.7, most_atom=2.7, young_bias=5)
+TRANSCODER = Tuning(rate=0.2, decay=1, young_encoder=1, atom=0.7, young_atom=0.7, most_atom=3, young_bias=0)
 
 
 class Outcome(NamedTuple):
@@ -181,10 +182,11 @@ class Trainer:
         # Whitened inputs give a Newton step, so the few large directions no longer limit the encoder's rate.
         inputs = _repeated(ops.whitened(x, state.precision), copies)
         youth = 1 / (1 + (state.steps / YOUNG_STEPS) ** 4)
+        encoder_rates = rates * (1 + (self.tuning.young_encoder - 1) * youth)
         curvature = ops.per_feature(codes, codes.values**2 * entry_weights, n_features)
         atom_rates = rates * self._atom_rates(curvature, youth, len(x))
         ops.update_rows(
-            codes, gradients.pre_activation, inputs, state.encoder, state.encoder_moments, rates, unit=False
+            codes, gradients.pre_activation, inputs, state.encoder, state.encoder_moments, encoder_rates, unit=False
         )
         ops.update_rows(codes, codes.values, errors, state.decoder, state.decoder_moments, atom_rates, unit=True)
         bias_rates = rates * (kind.bias_rate + self.tuning.young_bias * youth)

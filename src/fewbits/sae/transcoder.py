@@ -43,7 +43,6 @@ class Transcoder(LearnedDictionary):
 
     skip: bool = True
     _takes_targets = True
-    _usual_epochs = 4
 
     def check_options(self, dim: int | None = None, target_dim: int | None = None) -> None:
         if self.skip not in (True, False):
