@@ -52,6 +52,7 @@ def test_snippets_run(page, tmp_path, monkeypatch, command, tiny_model):
     monkeypatch.setattr("fewbits.training.loop.Budget.__init__", brief(Budget.__init__))
     write_files(page)
     monkeypatch.setattr(fb.SparseAutoencoder.__init__, "__defaults__", (64, 8, "topk"))
+    monkeypatch.setattr(fb.Transcoder.__init__, "__defaults__", (64, 8, "topk", True))
     text, names, ran = page.read_text("utf-8").replace("EleutherAI/pythia-70m", str(tiny_model)), {}, 0
     for language, snippet in re.findall(r"```(python|sh)\n(.*?)```", text, re.DOTALL):
         if language == "python":

@@ -10,7 +10,7 @@ INNER = "#grid .node:is(.feature, .error)"
 
 def feature_page(layer, feature):
     example = {"tokens": ["one ", AWKWARD, f" {layer}/{feature}"], "activations": [0, 1, 2], "peak": 2}
-    return {"peak": 2, "promotes": [["</script>", 1]], "strongest": [example]} if layer else None
+    return {"peak": 2, "tokens": ["one"], "promotes": [["</script>", 1]], "strongest": [example]} if layer else None
 
 
 @pytest.fixture(scope="module")

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fewbits.io.outputs import Json
+from fewbits.reports.catalogue import title_tokens
 from fewbits.reports.page import page_mark, render
 
 MARK = page_mark("trace")
@@ -42,7 +43,7 @@ def _links(flow: np.ndarray, n_ends: int) -> tuple[np.ndarray, np.ndarray]:
 def _summary(page: Json | None) -> Json | None:
     if page is None:
         return None
-    promotes = [token for token, _ in page["promotes"][:6]]
+    promotes = list(dict.fromkeys([*title_tokens(page)[1], *(token for token, _ in page["promotes"])]))[:6]
     return {"peak": page["peak"], "promotes": promotes, "examples": page["strongest"][:EXAMPLES]}
 
 
