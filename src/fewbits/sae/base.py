@@ -123,7 +123,7 @@ class LearnedDictionary(ByGradient, OffsetDictionary):
         return int(np.clip(n_rows // 1024, batch_size, 4096))
 
     def _budget(self, n_rows: int) -> Budget:
-        """Three or four epochs; but at least LEAST_STEPS steps, and no more epochs than give a feature ENOUGH_ROWS rows."""
+        """3 or 4 epochs; but at least LEAST_STEPS steps, and no more epochs than give a feature ENOUGH_ROWS rows."""
         batch_size = self.batch_size or self._default_batch_size(n_rows)
         epochs = self.max_epochs
         if epochs is None and self.max_seconds is None:
