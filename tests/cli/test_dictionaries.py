@@ -26,7 +26,7 @@ def test_fit_encode_and_report_match_python(command, page, tmp_path, arguments, 
     assert command("report", model, data, "--out", tmp_path / "report")[0] == 0
     page.goto((tmp_path / "report/index.html").as_uri())
     assert float(page.inner_text("#fvu")) == pytest.approx(1 - expected.score(X), rel=0.01)
-    assert page.locator("svg").count() == 4
+    assert page.locator("#worst svg").count() == 4 and page.locator("svg").count() == 8
 
 
 def test_a_folder_of_grey_and_colour_photos(command, tmp_path):
@@ -40,7 +40,7 @@ def test_a_folder_of_grey_and_colour_photos(command, tmp_path):
     assert command("encode", model, photos / "b.png", "--out", tmp_path / "z.npy")[0] == 0
     assert np.load(tmp_path / "z.npy").shape == (100, 20)
     assert command("report", model, photos, "--out", tmp_path / "page.html")[0] == 0
-    assert (tmp_path / "page.html").read_text().count('class="sheet" alt') == 2
+    assert (tmp_path / "page.html").read_text().count('class="sheet" alt') == 2 + 2 * 4  # and the worst rows, rebuilt
 
 
 def test_a_report_replaces_only_a_report(tmp_path):

@@ -6,6 +6,7 @@
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,6 +29,7 @@ from fewbits.runtime.threads import blocks
 BY_REACH = 4  # one candidate in this many is chosen by activation × the gradient's length, and not by its attribution
 BATCH_TOKENS = 1024
 LIKELIEST = 5
+HUGE_LOGIT = 300
 LONGEST_PROMPT = 8192
 COLUMNS = ["layer", "position", "feature", "label", "activation", "attribution", "measured"]
 
@@ -166,6 +168,12 @@ def _candidates(active: pd.DataFrame, n: int) -> pd.DataFrame:
     return active.loc[by_attribution.union(by_reach)]
 
 
+def _rounding_as_pytorch_does(logits: Tensor, model: LanguageModel) -> AbstractContextManager[object]:
+    """Huge logits, such as Pythia's, lose 0.001 nats to rounding. The slower products then agree with a user's hook."""
+    is_sensitive = model.dtype == torch.float32 and logits.abs().max() > HUGE_LOGIT
+    return torch.backends.mkldnn.flags(enabled=False, allow_tf32=None) if is_sensitive else nullcontext()
+
+
 def _check_length(model: LanguageModel, n_tokens: int) -> None:
     if n_tokens > (most := min(model.max_context or LONGEST_PROMPT, LONGEST_PROMPT)):
         raise InputError(f"the prompt and target have {n_tokens:,} tokens, and the most is {most:,}. Shorten them.")
@@ -181,7 +189,8 @@ def explain(
         raise InputError("the prompt is empty, so no feature is active on it.")
     _check_length(model, len(prompt.ids))
     last = model.run(torch.tensor([prompt.ids]), [FINAL]).activations[FINAL][:, -1]
-    chances, likeliest = model.head(last)[0].softmax(-1).topk(LIKELIEST)
+    logits = model.head(last)[0]
+    chances, likeliest = logits.softmax(-1).topk(LIKELIEST)
     continuations = [_continuation(tokenizer, prompt, "target", target)] if target is not None else []
     rival = [_continuation(tokenizer, prompt, "rival", versus)] if versus is not None else []
     if not continuations:
@@ -212,7 +221,8 @@ def explain(
     candidates, tables, errors = _candidates(active, n), [], []
     for layer, (placed, catalogue) in zip(attributed, layers):
         rows = candidates[candidates["layer"] == placed.layer]
-        ablated = layer.ablate(rows)
+        with _rounding_as_pytorch_does(logits, model):
+            ablated = layer.ablate(rows)
         *measured, of_error = (_contrast(unchanged) - _contrast(ablated)).tolist()
         labels = [catalogue.titles.get(feature, "") for feature in rows["feature"].tolist()]
         tables.append(rows.assign(label=labels, measured=measured, without=ablated[:-1, 0].exp().tolist()))

@@ -160,7 +160,12 @@ class HuggingFaceModel(LanguageModel):
                 if module.training:
                     module.training = False
                     stack.callback(setattr, module, "training", True)
-            if HAS_ONEDNN and self.device.type == "cpu" and not torch.is_grad_enabled():
+            if (
+                HAS_ONEDNN
+                and torch.backends.mkldnn.enabled
+                and self.device.type == "cpu"
+                and not torch.is_grad_enabled()
+            ):
                 stack.enter_context(_OneDnnProducts(self._packed))
             yield
 
