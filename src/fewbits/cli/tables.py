@@ -48,8 +48,6 @@ def _decimal(model: TableModel) -> str:
 
 def score(model: TableModel, data: Path, out: Path, surprise: bool, explain: bool) -> None:
     has_p_values = len(model.calibration_) > 0
-    if not has_p_values:
-        logging.getLogger("fewbits").warning(f"p_value is left empty: {NO_P_VALUES}")
     totals = np.zeros(3)
 
     def work(sheet: Sheet) -> Iterator[pd.DataFrame]:
@@ -62,6 +60,8 @@ def score(model: TableModel, data: Path, out: Path, surprise: bool, explain: boo
         yield _beside(sheet.frame, added)
 
     _rewrite(model, data, out, work)
+    if not has_p_values:
+        logging.getLogger("fewbits").warning(f"p_value is left empty: {NO_P_VALUES}")
     n_rows, nats, n_flagged = totals
     flagged = f"; {n_flagged / n_rows:.1%} have p ≤ {LEVEL}" if has_p_values else ""
     print(f"{-nats / n_rows:.4f} nats a row, over {n_rows:,.0f}{flagged}")
