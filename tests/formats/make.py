@@ -21,6 +21,11 @@ def data_for(model):
     if hasattr(model, "kinds"):
         import pandas as pd
 
+        if model.missing:  # the one with rules, a calendar and missing cells
+            start = pd.Timestamp("2020-01-01") + pd.to_timedelta(np.arange(200) ** 3 % 99991, "min")
+            a, b = (np.arange(400) ** 2 % 997).reshape(2, -1)
+            table = pd.DataFrame({"start": start, "end": start + pd.to_timedelta(a, "s"), "a": a, "b": b, "sum": a + b})
+            return table.assign(town=["x", "y", "z", "w"] * 50, land=["p", "q"] * 100, size=[-1, *range(9)] * 20)
         return pd.DataFrame(TABLE | {"size": ROWS[:, 0].round(2)})
     if hasattr(model, "subwords"):
         return TEXT
@@ -60,6 +65,7 @@ def models():
     yield "transcoder", fb.Transcoder(6, 2, "jumprelu", **brief)
     if "TableModel" in dir(fb):
         yield from {"table": fb.TableModel(width=4, **brief), "centred": fb.CentredDictionary(6, 2)}.items()
+    yield "table-rules", fb.TableModel(width=4, missing=[-1], **brief)
 
 
 if __name__ == "__main__":

@@ -61,6 +61,19 @@ def test_zones_are_not_people(n_rows):
     assert kinds(table) == {"x": "category", "y": "category"}
 
 
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("x", [f"{hour:02}:{minute}" for hour in range(24) for minute in ("00", "30")]),
+        ("x", [f"{year}-Q{quarter}" for year in range(2010, 2022) for quarter in range(1, 5)]),
+        ("zip", [f"0{number}" for number in range(1100, 1150)]),
+        ("country_name", WORDS[:20]),
+    ],
+)
+def test_times_and_places_are_not_people(name, values):
+    assert kinds(pd.DataFrame({name: values * 10})) == {name: "category"}
+
+
 def test_neither_samples_nor_the_file_hold_a_persons_values(tmp_path):
     table = visits("names")
     model = fb.TableModel(width=64, random_state=0).fit(table)

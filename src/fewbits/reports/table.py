@@ -12,8 +12,8 @@ from fewbits.density.tables.data.frames import Column, Sheet, Table
 from fewbits.density.tables.data.kinds import LEFT_OUT
 from fewbits.density.tables.data.numbers import Numbers
 from fewbits.density.tables.findings import describe_cells
+from fewbits.density.tables.inference.ranking import worst_columns
 from fewbits.density.tables.model import TableModel, sampler_for
-from fewbits.density.tables.ranking import worst_columns
 from fewbits.reports.audit import Entry, entries_of, source_of
 from fewbits.reports.density import learning_plot
 from fewbits.reports.page import ACCENT, GREY, plot, render

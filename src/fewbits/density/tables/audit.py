@@ -15,8 +15,8 @@ from fewbits.density.tables.data.frames import Sheet, Table, as_frame
 from fewbits.density.tables.data.kinds import LEFT_OUT
 from fewbits.density.tables.data.survey import Survey
 from fewbits.density.tables.findings import describe_cells
+from fewbits.density.tables.inference.ranking import worst_columns
 from fewbits.density.tables.model import TableModel
-from fewbits.density.tables.ranking import worst_columns
 from fewbits.density.tables.schema import Schema
 from fewbits.estimator import seed_from
 from fewbits.runtime.progress import progress

@@ -14,16 +14,16 @@ from sklearn.utils import Tags
 from torch import Tensor
 
 from fewbits.density.calibration import halved_sizes, p_values_among, split_by_hash, warn_if_unable_to_flag
-from fewbits.density.tables.closeness import n_compared, nearest_distances
 from fewbits.density.tables.data.categories import Categories
 from fewbits.density.tables.data.cells import Name, Spelling
 from fewbits.density.tables.data.frames import Sheet, Table, as_frame, classes_of, given_row, typed
 from fewbits.density.tables.data.kinds import KINDS, LEFT_OUT
 from fewbits.density.tables.data.survey import Survey
-from fewbits.density.tables.inference import Sampler
-from fewbits.density.tables.joint import Joint
+from fewbits.density.tables.inference.block import Sampler
+from fewbits.density.tables.inference.closeness import n_compared, nearest_distances
+from fewbits.density.tables.inference.joint import Joint
+from fewbits.density.tables.inference.ranking import Ranking, worst_columns
 from fewbits.density.tables.network import TableNetwork
-from fewbits.density.tables.ranking import Ranking, worst_columns
 from fewbits.density.tables.schema import Schema, codec_from, without_wild
 from fewbits.density.tables.training import Settings, encode_for_training, task_loss
 from fewbits.density.torch_density import TorchDensity

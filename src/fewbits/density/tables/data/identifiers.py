@@ -17,12 +17,13 @@ MANY_VALUES = 30
 FEW_ROWS_EACH = 20
 NAMED_AS_PERSON = re.compile(
     r"\b(patient|customer|client|employee|member|user|person|student|pupil|subject|participant|respondent|owner|holder"
-    r"|buyer|driver|doctor|physician|nurse|author|guest|tenant|donor|passenger|applicant|account|login|name)s?$"
+    r"|buyer|driver|doctor|physician|nurse|author|guest|tenant|donor|passenger|applicant|account|login)s?( name)?$"
 )
 NAMED_AS_THING = re.compile(
     r"\b(zone|city|town|state|country|county|region|district|station|airport|product|item|brand|model|species|category"
-    r"|type|occupation|language)s?$"
+    r"|type|occupation|language|zip|zipcode|postcode|(zip|post|postal) code)s?( name)?$"
 )
+TIME_OR_BAND = r"\d\d?:\d\d.*|(19|20)\d\d[-/ ]?([QW]\d\d?|[-/]\d\d)|\w{2,9}[-/ ](19|20)\d\d|\d{1,3} ?[-–] ?\d{1,3}"
 GIVEN_NAMES = frozenset(
     """aaron adam ahmed aisha alan alex ali alice amanda amir amy ana andrea andrew angela ann anna anne anthony ben
     barbara betty bob brian carlos carol catherine chen chloe chris christopher claire clara dan daniel dave david
@@ -46,9 +47,7 @@ def _look_like_names(texts: pd.Series) -> bool:
 
 
 def _look_like_serial_numbers(texts: pd.Series) -> bool:
-    shapes = texts[:500].str.replace(r"\d+", "0", regex=True).str.replace(r"[^\W\d]+", "a", regex=True)
-    has_digits = shapes.str.contains("0", regex=False).mean() >= 0.9
-    return len(texts) > MANY_VALUES and has_digits
+    return len(texts) > MANY_VALUES and texts[:500].str.contains(r"\d").mean() >= 0.9
 
 
 def _are_thinly_spread(counts: np.ndarray) -> bool:
@@ -80,6 +79,8 @@ def words_stand_for_people(name: str, cells: Cells, dates: Sequence[Cells]) -> b
     if len(cells.values) > 10 and (NAMED_AS_PERSON.search(name) or _has_a_date_each(cells, dates)):
         return True
     if NAMED_AS_THING.search(name):
+        return False
+    if cells.texts[:500].str.fullmatch(TIME_OR_BAND).all():
         return False
     return _look_like_names(cells.texts) or _look_like_serial_numbers(cells.texts) or _are_thinly_spread(cells.counts)
 

@@ -17,7 +17,7 @@ import numpy as np
 import torch
 
 from fewbits.density.tables.data.numbers import Numbers
-from fewbits.density.tables.inference import Block
+from fewbits.density.tables.inference.block import Block
 from fewbits.density.tables.rules import Equation, Formula, Lookup, Rule, n_choices
 from fewbits.density.tables.schema import Schema
 

@@ -8,8 +8,14 @@ import torch
 from scipy.special import expit
 from torch import Tensor
 
-from fewbits.density.tables.conditionals import Candidates, Conditionals, on_calendar, solves, time_into_period
 from fewbits.density.tables.data.numbers import Numbers
+from fewbits.density.tables.inference.conditionals import (
+    Candidates,
+    Conditionals,
+    on_calendar,
+    solves,
+    time_into_period,
+)
 from fewbits.density.tables.network import TableNetwork
 from fewbits.density.tables.rules import Order
 from fewbits.density.tables.schema import Schema

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from fewbits.density.tables.inference import Block, Sampler, fill
+from fewbits.density.tables.inference.block import Block, Sampler, fill
+from fewbits.density.tables.inference.ranking import GROUPS, Ranking
 from fewbits.density.tables.network import TableNetwork
-from fewbits.density.tables.ranking import GROUPS, Ranking
 from fewbits.density.tables.schema import Schema
 from fewbits.runtime.threads import blocks
 

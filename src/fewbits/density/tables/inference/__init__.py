@@ -1,0 +1,1 @@
+"""What a fitted network says of rows: probabilities, fills, samples and outliers."""
