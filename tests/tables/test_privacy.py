@@ -53,6 +53,21 @@ def test_a_few_people_are_known_by_their_given_names():
     }
 
 
+@pytest.mark.parametrize(
+    ("name", "values", "kind"),
+    [
+        ("x", ["J. Whitlock", "A. B. Okafor", "Ferreira, M."], "identifier"),
+        ("x", ["Dr. Lindqvist", "Dr Achterberg"], "identifier"),
+        ("x", ["王伟", "李秀英", "张敏", "欧阳娜"], "identifier"),
+        ("owner", ["Whitlock", "Okafor", "Ferreira"], "identifier"),
+        ("customer", ["new", "returning", "lapsed"], "category"),
+        ("x", ["北京", "上海", "广州", "郑州"], "category"),
+    ],
+)
+def test_a_few_people_are_known_by_the_form_of_their_names(name, values, kind):
+    assert kinds(pd.DataFrame({name: values * 50})) == {name: kind}
+
+
 @pytest.mark.parametrize("n_rows", [1500, 6000])
 def test_zones_are_not_people(n_rows):
     shares = 1 / (np.arange(200) + 8) ** 1.5

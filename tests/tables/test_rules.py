@@ -86,6 +86,15 @@ def test_fills_keep_the_rules(model, columns):
         assert np.mean(best.tip[TEST.payment == "cash"] == 0) > 0.9
 
 
+def test_cells_that_cannot_go_together_are_refused_or_get_no_negative_fill():
+    model = fb.TableModel(width=8, max_epochs=1, random_state=0).fit(TRAIN[:300].drop(columns="rating"))
+    for cells in {"total": 10.3, "fare": 20}, {"pickup": "2019-04-02 12:00:00", "dropoff": "2019-04-01 12:00:00"}:
+        with pytest.raises(fb.InputError, match="no way to keep the rule"):
+            model.sample(30, 0, given=cells)
+    assert keeps_the_rules(model.sample(30, 0, given={"total": 20.3})).all()
+    assert set(model.impute(TEST[:5].assign(total=10.3, fare=20.0, tip=np.nan)).tip) == {0}
+
+
 def test_a_later_month_still_gets_its_durations(model):
     later = TEST.assign(pickup=TEST.pickup + pd.Timedelta(weeks=30), dropoff=pd.NaT)
     assert (model.impute(later).dropoff - later.pickup).between(pd.Timedelta(0), pd.Timedelta(hours=2)).all()

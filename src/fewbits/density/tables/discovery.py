@@ -118,7 +118,7 @@ def find_formulas(columns: Sequence[Column], table: np.ndarray, people: np.ndarr
         if isinstance(column, Numbers) and column.kind != "date" and not column.origin and column.low < column.high
     }
     searched = table[:, np.argsort(np.isnan(table[list(numbers)]).sum(axis=0), kind="stable")[:SEARCHED_ROWS]]
-    formulas = []
+    formulas: list[Formula] = []
     for target in list(numbers)[-MAX_TARGETS:]:
         valid = []
         for terms in {tuple(sorted(terms.items())) for terms in _proposals(target, searched, list(numbers))} - {()}:

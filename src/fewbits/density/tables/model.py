@@ -353,7 +353,9 @@ class TableModel(TransformerMixin, TorchDensity[TableNetwork]):
         joint = self.joint
         check_count("n", n)
         require_memory(32 * n * len(joint.schema.columns), f"{n:,} rows")
-        return joint.sample(n, sampler, gaps, given_row(joint.schema.columns, given or {}, self.spelling()))
+        if not given:
+            return joint.sample(n, sampler, gaps)
+        return joint.sample_given(n, sampler, gaps, given_row(joint.schema.columns, given, self.spelling()))
 
     def frame(self, values: np.ndarray, for_csv: bool = False) -> pd.DataFrame:
         """Rows of values as a table. The columns that were left out of the model are empty."""

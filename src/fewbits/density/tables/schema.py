@@ -204,8 +204,8 @@ def _remainder_codec(rule: Equation, columns: Sequence[Column], values: np.ndarr
     codec = Numbers(f"remainder of {target.name}", "integer")  # so that each value has an interval of one grain
     if isinstance(rule, Formula):
         fitted = codec.fitted(remainder, people, 10.0**-rule.decimals)
-        limits = {"low": min(rule.amounts), "high": max(rule.amounts)}
-        return replace(fitted, values=sorted(rule.amounts), multiple=0.0, step=fitted.grain, **limits)
+        amounts = sorted(rule.amounts)
+        return replace(fitted, values=amounts, multiple=0.0, step=fitted.grain, low=amounts[0], high=amounts[-1])
     is_open = np.isin(remainder, target.codes_apart)
     fitted = codec.fitted(np.where(is_open, np.nan, remainder), people, target.grain)
     return replace(fitted, values=sorted({*fitted.values, *target.codes_apart}))

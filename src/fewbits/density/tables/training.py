@@ -63,7 +63,7 @@ def encode_for_training(schema: Schema, values: np.ndarray, missing: np.ndarray)
 
 def _tasks(schema: Schema, known: np.ndarray, generator: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """Which variables each row sees, and the weight of each other one's loss."""
-    seen, weights = random_masks(generator, *known.shape, int(ORDERED_SHARE * len(known)))
+    seen, weights = random_masks(generator, len(known), known.shape[1], int(ORDERED_SHARE * len(known)))
     if schema.missing:  # only sampling sees the pattern, and it asks for it when little else is known
         weights[:, 0] *= (seen.sum(axis=1) <= 2) & ~np.any(seen & ~known, axis=1)
         seen[:, 0] &= generator.random(len(seen)) < 0.5

@@ -13,6 +13,7 @@ import pandas as pd
 from fewbits.density.tables.data.cells import Cells
 
 MIN_PEOPLE = 3  # a value that fewer share could be personal
+FEW_PEOPLE = 5  # with fewer, hardly any value would be shared by enough of them
 MANY_VALUES = 30
 FEW_ROWS_EACH = 20
 NAMED_AS_PERSON = re.compile(
@@ -24,6 +25,12 @@ NAMED_AS_THING = re.compile(
     r"|type|occupation|language|zip|zipcode|postcode|(zip|post|postal) code)s?( name)?$"
 )
 TIME_OR_BAND = r"\d\d?:\d\d.*|(19|20)\d\d[-/ ]?([QW]\d\d?|[-/]\d\d)|\w{2,9}[-/ ](19|20)\d\d|\d{1,3} ?[-–] ?\d{1,3}"
+NAME_FORMS = (
+    r"(?i:dr|mr|mrs|ms|miss|mx|prof|sir|rev|herr|frau|mme|sra?)\.? \S.*",  # a title
+    r"([A-ZÀ-Þ]\.[ -]?){1,3}[A-ZÀ-Þ].+|[A-ZÀ-Þ]\S+,? ([A-ZÀ-Þ]\. ?){1,3}",  # initials
+    r"[王李张張刘劉陈陳杨楊黄黃赵趙吴吳周徐孙孫马馬朱胡郭何林高罗羅郑鄭梁谢謝宋唐许許韩韓冯馮邓鄧曹彭曾肖田董潘袁蔡].{1,2}",
+    r"(佐藤|鈴木|高橋|田中|伊藤|渡辺|山本|中村|小林|加藤|吉田|山田).{0,4}|[김이박최정강조윤장임한오서신권]..",
+)
 GIVEN_NAMES = frozenset(
     """aaron adam ahmed aisha alan alex ali alice amanda amir amy ana andrea andrew angela ann anna anne anthony ben
     barbara betty bob brian carlos carol catherine chen chloe chris christopher claire clara dan daniel dave david
@@ -40,10 +47,11 @@ GIVEN_NAMES = frozenset(
 def _look_like_names(texts: pd.Series) -> bool:
     words = texts[:500].str.casefold().str.findall(r"[^\W\d_]+")
     has_given_name = np.mean([not GIVEN_NAMES.isdisjoint(name) for name in words])
-    if len(texts) >= MIN_PEOPLE and has_given_name >= 0.3:
+    has_form = np.mean([any(re.fullmatch(form, text) for form in NAME_FORMS) for text in texts[:500]])
+    if has_form > 0.5 or (len(texts) >= MIN_PEOPLE and has_given_name >= 0.3):
         return True
     two_words = np.mean([2 <= len(name) <= 3 for name in words])
-    return len(texts) > MANY_VALUES and two_words >= 0.9
+    return len(texts) > MANY_VALUES and bool(two_words >= 0.9)
 
 
 def _look_like_serial_numbers(texts: pd.Series) -> bool:
@@ -76,7 +84,12 @@ def _has_a_date_each(key: Cells, dates: Sequence[Cells]) -> bool:
 
 
 def words_stand_for_people(name: str, cells: Cells, dates: Sequence[Cells]) -> bool:
-    if len(cells.values) > 10 and (NAMED_AS_PERSON.search(name) or _has_a_date_each(cells, dates)):
+    n_values = len(cells.values)
+    if NAMED_AS_PERSON.search(name):  # a few plain words, such as new and returning, are kinds of people
+        are_plain_words = cells.texts[:10].str.fullmatch("[a-z -]+").all()
+        if n_values > 10 or (n_values >= MIN_PEOPLE and not are_plain_words):
+            return True
+    if n_values >= FEW_PEOPLE and _has_a_date_each(cells, dates):
         return True
     if NAMED_AS_THING.search(name):
         return False
@@ -112,7 +125,7 @@ def numbers_stand_for_people(
 
 def people_of(identifiers: Sequence[Cells], n_rows: int) -> np.ndarray:
     """(keys, rows): a number for each person, by each identifier that repeats. An empty cell is a person apart."""
-    repeating = [cells for cells in identifiers if 5 < len(cells.values) < cells.counts.sum()]
+    repeating = [cells for cells in identifiers if FEW_PEOPLE <= len(cells.values) < cells.counts.sum()]
     keys = [np.where(cells.codes >= 0, cells.codes, n_rows + np.arange(n_rows)) for cells in repeating]
     return np.array(keys, np.int64).reshape(len(keys), n_rows)
 

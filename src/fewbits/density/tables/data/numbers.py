@@ -105,7 +105,7 @@ class Numbers:
             step=step,
             low=float(low),
             high=float(high),
-            deviation=float(max(np.cov(distinct, fweights=counts, ddof=0) ** 0.5, step / 2)),
+            deviation=max(float(np.cov(distinct, fweights=counts, ddof=0)) ** 0.5, step / 2),
             warp=scales.fit_warp(smooth_part, step),
         )
 

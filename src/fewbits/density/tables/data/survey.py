@@ -78,7 +78,7 @@ class Survey:
                 labels[is_label & (labels < 0)] = c
             n_words += (c not in amounts) & (cells.by_row(cells.blank) == 0) & ~is_label
         has_other_words = np.mean(n_words[labels < 0] > 1) > 0.5 if np.any(labels < 0) else False
-        rows = np.flatnonzero((labels >= 0) & (n_words == 0)) if amounts else []
+        rows = np.flatnonzero((labels >= 0) & (n_words == 0) & bool(amounts))
         totals = {int(row): int(labels[row]) for row in rows if has_other_words or row >= n_rows - 3 >= len(rows) * 20}
 
         sums = []

@@ -181,8 +181,9 @@ class Block:
         """One variable at a time. The network is not shown the `unseen` cells, just as if they were missing."""
         schema = self.schema
         hidden_states = np.zeros_like(self.states, bool)
-        for c in np.flatnonzero(unseen.any(axis=0)) if unseen is not None else ():
-            hidden_states[:, schema.made_from(c)] |= unseen[:, c, None]  # type: ignore[index]
+        if unseen is not None:
+            for c in np.flatnonzero(unseen.any(axis=0)).tolist():
+                hidden_states[:, schema.made_from(c)] |= unseen[:, c, None]
         shown = np.isfinite(self.states) & sampler.looks_ahead
         pre_activation = self._input_of_all() if sampler.looks_ahead else self._no_input()
 
@@ -254,4 +255,9 @@ def fill(
         filled, faulty = attempt(values[pending], sampler)
         result[pending[~faulty]] = filled[~faulty]
         pending = pending[faulty]
+    # No fill keeps the rules in the rows that are left. A broken sum is then better than a negative fee.
+    for c, column in enumerate(schema.columns):
+        if isinstance(column, Numbers) and column.kind != "date" and column.low >= 0:
+            negative = pending[np.isnan(values[pending, c]) & (result[pending, c] < 0)]
+            result[negative, c] = column.low
     return result

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from fewbits.density.tables.inference.block import Block, Sampler, fill
+from fewbits.density.tables.inference.block import RETRIES, Block, Sampler, fill
 from fewbits.density.tables.inference.ranking import GROUPS, Ranking
 from fewbits.density.tables.network import TableNetwork
 from fewbits.density.tables.schema import Schema
+from fewbits.runtime.errors import InputError
 from fewbits.runtime.threads import blocks
 
 BLOCK_ROWS, BLOCK_INPUTS = 2048, 2**24
@@ -39,10 +40,22 @@ class Joint:
 
         return self._in_blocks(len(values), work)
 
-    def sample(self, n: int, sampler: Sampler, leave_gaps: bool = True, given: np.ndarray | None = None) -> np.ndarray:
-        return self.fill(
-            np.full((n, len(self.schema.columns)), np.nan if given is None else given), sampler, leave_gaps
-        )
+    def sample(self, n: int, sampler: Sampler, leave_gaps: bool = True) -> np.ndarray:
+        return self.fill(np.full((n, len(self.schema.columns)), np.nan), sampler, leave_gaps)
+
+    def sample_given(self, n: int, sampler: Sampler, leave_gaps: bool, given: np.ndarray) -> np.ndarray:
+        """Rows that have the known cells of the row `given`, and keep the rules."""
+        rows, pending = np.tile(given, (n, 1)), np.arange(n)
+        for _ in range(RETRIES):
+            rows[pending] = self.fill(np.tile(given, (len(pending), 1)), sampler, leave_gaps)
+            broken = [(rule, rule.broken(rows[pending].T)) for rule in self.schema.rules]
+            if not any(where.any() for _, where in broken):
+                return rows
+            pending = pending[np.any([where for _, where in broken], axis=0)]
+            if len(pending) > max(20, n / 2):
+                break
+        rule = max(broken, key=lambda entry: entry[1].sum())[0].describe(self.schema.columns)
+        raise InputError(f"the given values leave no way to keep the rule {rule!r}. Change one, or give fewer.")
 
     def fit_ranking(self, seed: int) -> Ranking:
         sampler = Sampler(np.random.default_rng(seed))
