@@ -195,3 +195,11 @@ def test_any_shape_and_type_come_back(shape, dtype, options):
 def test_the_unit_does_not_matter(unit):
     image = noisy(GREY, 25)
     assert rms(fb.denoise(image * unit) / unit, fb.denoise(image)) < 0.5
+
+
+@pytest.mark.parametrize("sigma", [5, 10])
+def test_texture_that_covers_a_photo_is_not_read_as_noise(sigma):
+    clean = load_sample_image("china.jpg")[120:248, 150:278]
+    image = as_bytes(noisy(clean, sigma))
+    assert fb.estimate_sigma(image) == pytest.approx(sigma, rel=0.3)
+    assert rms(fb.denoise(image), clean) < 0.9 * rms(image, clean)

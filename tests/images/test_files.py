@@ -267,3 +267,12 @@ def test_the_inpaint_command_and_its_refusals(command, tmp_path):
     before = out.read_bytes()
     assert "cannot be read as an image" in command("denoise", photo, "--out", out, "--overwrite")[2]
     assert out.read_bytes() == before
+
+
+def test_codes_and_jittery_times_are_kept_and_a_drifting_signal_is_not(denoised, tmp_path):
+    rows = np.arange(len(WAVE))
+    times = noisy(1.7e9 + rows / 100, 0.02).round(3)
+    kept = pd.DataFrame({"stim": np.random.default_rng(0).integers(0, 4, len(rows)), "ts": times, "received": times})
+    kept.assign(counts=noisy(20 * WAVE + rows, 6).round()).to_csv(tmp_path / "in.csv", index=False)
+    result = pd.read_csv(denoised("in.csv")[0])
+    assert result[kept.columns].equals(kept) and rms(result.counts, 20 * WAVE + rows) < 4

@@ -6,6 +6,7 @@ Where an image is flattest, what is left is noise (Ponomarenko et al. 2007; Colo
 2. In each channel, fit the noise's variance against brightness, and divide by it.
 3. Turn the channels to their principal components.
 4. In each component, measure each band of frequencies on the blocks that are flattest in the other bands.
+5. Where texture leaves no block flat, bound the noise by a photo's colour differences, or else by the finest band.
 
 Signals and small images have too few flat blocks. Their noise is taken to be white, and is read from eigenvalues.
 """
@@ -29,6 +30,8 @@ BRIGHTNESS_BINS = 10
 NO_NOISE = 1e-6  # of the range within a block
 WHITE_SLOPE = 1.15  # white noise falls by less than this from band 6 to band 8
 JPEG_SLOPE = 0.65  # from band 4 to 6. JPEG drops fine noise from flat blocks, but not from the others
+TEXTURE_SLOPE = 1.4  # a fall by more than this from band 2 to the middle bands is the picture's
+MOST_TEXTURE = 6  # times the colour differences' level. Beyond, compression has emptied them
 
 
 def _sample_blocks(planes: np.ndarray, block: tuple[int, int]) -> np.ndarray:
@@ -114,17 +117,35 @@ def _band_levels(energies: np.ndarray) -> np.ndarray:
     return levels
 
 
-def _spectrum(levels: np.ndarray, chroma: bool) -> np.ndarray:
+def _middle(levels: np.ndarray) -> float:
+    return float(np.sqrt(np.mean(levels[3:5] ** 2)))
+
+
+def _upper(levels: np.ndarray) -> float:
+    return float(np.sqrt(np.average(levels[5:] ** 2, weights=BAND_SIZES[5:])))
+
+
+def _texture_hides_white_noise(luma: np.ndarray, chroma: np.ndarray) -> bool:
+    """Whether a photo's brightness falls with frequency, as texture does, while its faintest colour is white noise.
+
+    Texture is mostly in the brightness. JPEG and demosaicing leave no white noise in the colours.
+    """
+    white = chroma[2] <= 1.6 * _upper(chroma)
+    falls = _middle(luma) > WHITE_SLOPE * luma[-1]
+    return bool(white and falls and luma[-1] <= MOST_TEXTURE * _upper(chroma))
+
+
+def _spectrum(levels: np.ndarray, photo: bool, chroma: bool) -> np.ndarray:
     """The noise's part of a component's levels. The picture itself shows in the low bands."""
-    middle = np.sqrt(np.mean(levels[3:5] ** 2))
-    upper = np.sqrt(np.average(levels[5:] ** 2, weights=BAND_SIZES[5:]))
+    middle, upper = _middle(levels), _upper(levels)
     if levels[5] <= WHITE_SLOPE * levels[7] and middle <= 2 * upper:
         return np.full(N_BANDS, min(upper, middle))
     if chroma:  # its noise is coarse, and its fine detail is mostly false colour from the edges
         ceiling = min(levels[1], 3 * levels[2])
         return levels.clip(0.8 * ceiling, ceiling)
     if levels[5] >= JPEG_SLOPE * levels[3]:
-        return np.full(N_BANDS, middle)
+        textured = not photo and levels[1] > TEXTURE_SLOPE * middle
+        return np.full(N_BANDS, min(middle, levels[-1]) if textured else middle)
     return levels.clip(max=levels[3])
 
 
@@ -193,8 +214,11 @@ def estimate_noise(planes: np.ndarray) -> Noise:
     variances = np.array([law(channel) for law, channel in zip(laws, brightness)])
     kept = _usable(np.logical_and.reduce(clear))
     photo = basis.shape == (3, 3) and (basis[:, 0] * np.sign(basis[0, 0]) > 0.3).all()  # brightness leads
-    spectra = np.empty((len(detail), N_BANDS))
+    measured, spectra = np.empty((2, len(detail), N_BANDS))
     for number, weights in enumerate(basis.T):
         energies = _band_energies(np.tensordot(weights, cosines, 1)) / (weights**2 @ variances)[:, None]
-        spectra[number] = _spectrum(_band_levels(energies[kept]), chroma=photo and number > 0)
+        measured[number] = _band_levels(energies[kept])
+        spectra[number] = _spectrum(measured[number], photo, chroma=photo and number > 0)
+    if photo and _texture_hides_white_noise(measured[0], measured[-1]):
+        spectra[:] = min(map(_upper, measured))
     return Noise(scales, basis, spectra, laws, detail, contrast, span)

@@ -22,8 +22,10 @@ from fewbits.io.text import lines
 from fewbits.runtime.errors import InputError
 
 MOST_UNNAMED = 16  # columns of signals; a wider file with no names is an image
+MOST_CODES = 10  # distinct whole numbers in a column of codes
 AXIS_NAME = re.compile(
-    r"(t|time|timestamp|datetime|date|year|month|day|hour|minute|second|seconds|index|id|frame|trial|label|class)"
+    r"(t|time|timestamp|datetime|date|year|month|day|hour|minute|second|seconds|index|id|frame|trial|label|class"
+    r"|ts|epoch|elapsed)"
     r"( ?[(\[/].*| (s|ms|us|µs|ns|sec|min|h))?|.* id"
 )
 
@@ -35,9 +37,25 @@ def _is_numeric(cells: pa.Array) -> bool:
     return bool(2 * n_numbers > np.count_nonzero(~is_missing_number(cells)))
 
 
+def _is_codes(values: np.ndarray) -> bool:
+    return bool((values == np.rint(values)).all()) and len(np.unique(values)) <= min(MOST_CODES, len(values) / 2)
+
+
+def _is_clock(values: np.ndarray) -> bool:
+    """Rising at an even pace, with jitter of under 1% of the whole span."""
+    lag = max(1, len(values) // 100)
+    rises = values[lag:] - values[:-lag]
+    if not len(rises) or np.mean(rises > 0) < 0.98:
+        return False
+    return bool(np.abs(values - np.linspace(values[0], values[-1], len(values))).max() < 0.01 * np.ptp(values))
+
+
 def _is_signal(name: str, values: np.ndarray) -> bool:
     """Noise goes up and down at nearly every step. Times, counters, labels and markers do not."""
-    steps = np.diff(values[~np.isnan(values)])
+    values = values[np.isfinite(values)]
+    if _is_codes(values) or _is_clock(values):
+        return False
+    steps = np.diff(values)
     rarer = min(np.count_nonzero(steps > 0), np.count_nonzero(steps < 0))
     return bool(rarer > 0.02 * len(steps)) and not AXIS_NAME.fullmatch(name_key(name))
 
