@@ -47,9 +47,9 @@ def _smallest(keys: np.ndarray, count: int, places: np.ndarray) -> None:
         for i in range(len(keys)):
             n_below = np.int32(n_below + np.int32(keys[i] < middle))
         if n_below < count:
-            low = middle
+            low = int(middle)
         else:
-            high, n_below_high = middle, n_below
+            high, n_below_high = int(middle), int(n_below)
     cut = high if n_below_high == count else low
     filled = 0
     for i in range(len(keys)):

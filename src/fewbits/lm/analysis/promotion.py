@@ -1,8 +1,8 @@
 """What each feature does to the next token, through the whole model.
 
 A feature is taken away from the stored activations of a few of its examples, and the rest of the model is run with and
-without it. An example is one token here, with no context: short rows of unrelated examples share a start token. That
-keeps most of the effect in context, at a small part of the cost.
+without it. An example is one token after the start token, with no context. That keeps most of the effect in context,
+at a small part of the cost. Unrelated examples in one row would be cheaper still, but disturb one another.
 """
 
 import numpy as np
@@ -15,8 +15,7 @@ from fewbits.lm.analysis.interventions import PlacedDictionary
 from fewbits.runtime.threads import blocks
 
 EXAMPLE_RANKS = [0, 3, 8]  # among a feature's strongest
-ROW_EXAMPLES = 7
-CPU_BATCH_ROWS, DEVICE_BATCH_ROWS = 64, 1024
+CPU_BATCH, DEVICE_BATCH = 256, 4096  # examples
 
 
 def _differences(placed: PlacedDictionary, ids: Tensor, stored: Tensor, removed: Tensor) -> Tensor:
@@ -26,9 +25,9 @@ def _differences(placed: PlacedDictionary, ids: Tensor, stored: Tensor, removed:
         stream = model.run(ids[:1], [placed.entry]).activations[placed.entry].expand(len(ids), -1, -1)
     else:
         stream = model.run(ids, [placed.entry]).activations[placed.entry]
-    edits = {placed.writes: lambda written: torch.cat([written[:, :1], values], 1)}
-    with_feature, without = placed.rerun(ids.repeat(2, 1), stream.repeat(2, 1, 1), edits)[:, 1:].chunk(2)
-    return (with_feature - without).flatten(0, 1)
+    edits = {placed.writes: lambda written: torch.stack([written[:, 0], values], 1)}
+    with_feature, without = placed.rerun(ids.repeat(2, 1), stream.repeat(2, 1, 1), edits)[:, 1].chunk(2)
+    return with_feature - without
 
 
 def final_effects(
@@ -37,22 +36,16 @@ def final_effects(
     """(features, width): what each adds to the final site at its largest activation. `part` is their place."""
     model, strongest = placed.model, firings.strongest[part]
     ranks = np.minimum(EXAMPLE_RANKS, (strongest >= 0).sum(1, keepdims=True) - 1)
-    tokens = np.take_along_axis(strongest, ranks, 1).T.flatten()  # so a row never has one feature twice
+    tokens = np.take_along_axis(strongest, ranks, 1).T.flatten()
     owners = np.tile(np.arange(len(features)), len(EXAMPLE_RANKS))[tokens >= 0]
     tokens = tokens[tokens >= 0]
     strengths = firings.activations(owners + part.start, np.c_[tokens, tokens + 1])[:, 0]
     written = activations if activations.targets is None else activations.targets
     sums = torch.zeros(len(features), model.unembedding.shape[1], device=model.device)
-    n_rows = CPU_BATCH_ROWS if model.device.type == "cpu" else DEVICE_BATCH_ROWS
-    for batch in blocks(len(tokens), n_rows * ROW_EXAMPLES):
-        size = batch.stop - batch.start
-        padded = batch.start + np.arange(size + -size % ROW_EXAMPLES).clip(max=size - 1)
-        ids = firings.corpus.ids[tokens[padded]].reshape(-1, ROW_EXAMPLES)
-        ids = torch.from_numpy(np.insert(ids, 0, model.start_token, axis=1)).long()
-        stored = sums.new_tensor(written[tokens[padded]])
-        removed = sums.new_tensor(strengths[padded])[:, None] * placed.atoms(features[owners[padded]])
-        shape = len(ids), ROW_EXAMPLES, -1
-        differences = _differences(placed, ids, stored.view(shape), removed.view(shape))[:size]
+    for batch in blocks(len(tokens), CPU_BATCH if model.device.type == "cpu" else DEVICE_BATCH):
+        ids = torch.tensor([[model.start_token, token] for token in firings.corpus.ids[tokens[batch]].tolist()])
+        removed = sums.new_tensor(strengths[batch])[:, None] * placed.atoms(features[owners[batch]])
+        differences = _differences(placed, ids, sums.new_tensor(written[tokens[batch]]), removed)
         sums.index_put_((torch.from_numpy(owners[batch]).to(model.device),), differences, accumulate=True)
     totals = np.bincount(owners, strengths, len(features)).clip(min=1e-30)
     return sums * sums.new_tensor(firings.peaks[part] / totals)[:, None]
