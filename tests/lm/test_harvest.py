@@ -98,9 +98,9 @@ def test_only_a_damaged_shard_is_computed_again(tmp_path, monkeypatch, damage):
 
 
 def tokens_seen(model):
-    """The size of each batch from now on, but for the few tokens that probe a model."""
+    """The size of each batch from now on, but for the short rows that probe a model or fill a table."""
     seen = []
-    model.get_input_embeddings().register_forward_pre_hook(lambda _, x: seen.append(x[0].numel() * (x[0].numel() > 6)))
+    model.get_input_embeddings().register_forward_pre_hook(lambda _, x: seen.append(x[0].numel() * (x[0].shape[1] > 5)))
     return seen
 
 

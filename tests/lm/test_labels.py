@@ -1,6 +1,7 @@
 """Labels and search."""
 
 import csv
+import re
 import shutil
 from pathlib import Path
 
@@ -86,10 +87,9 @@ def test_search_finds_what_fires_on_a_word_or_a_sentence(run, command):
     results = run.search("object", n=5)
     assert list(results) == ["feature", "label", "score", "reason"] and results["score"].is_monotonic_decreasing
     assert results["feature"][0] in strongest and "object" in results["reason"][0]
-    assert (
-        run.examples(17)[0].token.strip()
-        and 17 in run.search([e.text for e in run.examples(17, 4)])["feature"].tolist()
-    )
+    of_words = [f for f in range(200) if re.fullmatch(r" \w{4,}", run.page(f)["tokens"][0])][:12]
+    hits = [f in run.search([f"See the{run.page(f)['tokens'][0]} here."])["feature"].tolist() for f in of_words]
+    assert len(hits) >= 5 and sum(hits) > len(hits) / 2  # a tenth would be chance
     assert str(results["feature"][0]) in command("search", run.folder, "object")[1]
     with pytest.raises(fb.InputError, match="not empty"):
         run.search(" ")

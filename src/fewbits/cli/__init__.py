@@ -122,7 +122,7 @@ def _run_shared(words: list[str]) -> None:
         _fail(f"only features and fit {', '.join(sorted(SHARED_KINDS))} share out work. Run this without torchrun.")
     from fewbits.training.ranks import joined
 
-    with joined(os.environ.get("FEWBITS_RENDEZVOUS", "env://")):
+    with joined():
         _run(words)
 
 

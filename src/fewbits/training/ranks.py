@@ -47,7 +47,7 @@ def _watch(group: "ProcessGroup", ending: threading.Event, failed: threading.Eve
 
 
 @contextmanager
-def joined(init_method: str = "env://") -> Iterator[None]:
+def joined(init_method: str | None = None) -> Iterator[None]:
     """Under torchrun, share the work of each fit and harvest in this block. Every process must make the same calls."""
     global rank, size
     if size > 1 or int(os.environ.get("WORLD_SIZE", 1)) == 1:
@@ -60,6 +60,7 @@ def joined(init_method: str = "env://") -> Iterator[None]:
 
     backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() and distributed.is_nccl_available() else "gloo"
     place = {"rank": int(os.environ["RANK"]), "world_size": int(os.environ["WORLD_SIZE"])}
+    init_method = init_method or os.environ.get("FEWBITS_RENDEZVOUS", "env://")
     distributed.init_process_group(backend, init_method, timedelta(days=1), **place)  # type: ignore[arg-type]
     (rank, size), ending, failed = place.values(), threading.Event(), threading.Event()
     group = distributed.new_group(backend="gloo", timeout=timedelta(seconds=SILENT_SECONDS))
