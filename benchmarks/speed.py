@@ -19,6 +19,7 @@ options = parser.parse_args()
 data = ["--data", options.data]
 scripts = {"sae_step": [], "sae_kinds": data, "sae_wide": [], "harvesting": [], "coding": data, "learning": data}
 scripts |= {"denoising": data}
+scripts |= {"sae_quality": data, "sae_transcoders": data}
 scripts |= {"density_speed": [*data, "--peer", options.generative]} if options.generative else {}
 scripts |= {"text": [*data, "--peer", options.nanogpt, "--models"]} if options.nanogpt else {}
 

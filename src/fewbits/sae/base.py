@@ -165,7 +165,7 @@ class LearnedDictionary(ByGradient, OffsetDictionary):
         if trainer.shard.is_whole or _gather(weights, trainer.shard):
             self._publish(weights, trainer.scaling, alpha)
         else:
-            vars(self).pop("components_", None)
+            self.__dict__.pop("components_", None)
 
     @gpu_memory("training", "Lower n_components, or give fewer rows at a time.")
     def _step_once(self, X: ArrayLike, targets: Rows | None) -> Self:

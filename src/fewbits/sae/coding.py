@@ -22,7 +22,7 @@ def _spread(encoder: np.ndarray) -> np.ndarray:
     """A guess at the inputs' sizes: a trained encoder weighs large columns less."""
     sample = encoder[:: max(1, len(encoder) // 1024)].astype(np.float64)
     squares = np.mean(sample**2, axis=0)
-    return np.float32((squares / (squares.mean() or 1) + 0.1) ** -0.5)
+    return ((squares / (squares.mean() or 1) + 0.1) ** -0.5).astype(np.float32)
 
 
 class PreparedCoder:

@@ -190,6 +190,7 @@ def first_snapshot(
         step=zeros(),
         rate=zeros(),
         dead_after=zeros(),
+        young_for=np.ones((), np.float32),
         alpha=np.array(given[2] if given else 1, np.float32),
         excess=zeros(),
         spread=column_spread(x),

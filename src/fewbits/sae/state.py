@@ -90,9 +90,10 @@ class State(Weights):
     steps: Array  # (features,): in how many each has moved
     silence: Array  # (features,): rows since each last fired
 
-    step: Array  # a number, like the next four
+    step: Array  # a number, like the next five
     rate: Array
     dead_after: Array  # rows of silence
+    young_for: Array  # steps of a feature's clock
     alpha: Array  # the penalty
     excess: Array  # log(l0 / k) in the last step
 

@@ -24,7 +24,7 @@ from fewbits.training.streams import Array, Batch
 
 WARM_UP = 5  # steps
 OPEN_ENDED_RATE, OPEN_ENDED_WARM_UP = 0.5, 20  # with no decay to come, a lower rate settles closer
-YOUNG_STEPS = 400  # of a feature's clock
+YOUNG_STEPS, YOUNG_SHARE = 400, 0.45  # a feature is young for the lesser: steps of its clock, or a share of the run
 LEAST_FIRINGS = 6  # see _atom_rates
 REVIVAL_STEPS = 4
 SKIP_STEPS, SKIP_RATE = 8, 0.15
@@ -138,6 +138,7 @@ class Trainer:
         x, *y = self.normalised(batch)
         ops.fill(state.rate, self.peak_rate * _schedule(self.n_steps, done, self.tuning.decay))
         ops.fill(state.dead_after, revival.dead_after(self.shard.total / self.kind.k, self.n_steps * len(x), done))
+        ops.fill(state.young_for, min(YOUNG_STEPS, YOUNG_SHARE * self.n_steps / done) if done else YOUNG_STEPS)
         outcome = self._update(x, *y)
 
         if state.skip is not None and self.n_steps % SKIP_STEPS == 0:
@@ -181,7 +182,7 @@ class Trainer:
 
         # Whitened inputs give a Newton step, so the few large directions no longer limit the encoder's rate.
         inputs = _repeated(ops.whitened(x, state.precision), copies)
-        youth = 1 / (1 + (state.steps / YOUNG_STEPS) ** 4)
+        youth = 1 / (1 + (state.steps / state.young_for) ** 4)
         encoder_rates = rates * (1 + (self.tuning.young_encoder - 1) * youth)
         curvature = ops.per_feature(codes, codes.values**2 * entry_weights, n_features)
         atom_rates = rates * self._atom_rates(curvature, youth, len(x))

@@ -22,7 +22,7 @@ from fewbits.sae.initialisation import product, scaling_and_skip
 from fewbits.training.streams import sample_batch
 
 
-def _measured(reconstruct: Reconstruct, inputs: Rows, Y: ArrayLike | Rows, width: int) -> dict[str, float]:
+def _measured(reconstruct: Reconstruct, inputs: Rows, Y: ArrayLike | Rows | None, width: int) -> dict[str, float]:
     targets = checked_targets(Y)
     check_targets(inputs, targets, width)
     return measure(reconstruct, inputs, targets)
