@@ -56,7 +56,7 @@ figure = Figure(figsize=(12, 6.4), layout="constrained")
 print("| units | l0 | FVU | loss recovered | purity | strongest logit effect |\n" + "|---" * 6 + "|")
 for name, run in runs.items():
     pages = [run.page(n) for n in range(0, run.settings["n_components"], max(1, run.settings["n_components"] // 512))]
-    purities, effect = list(map(purity, pages)), [page["promotes"][0][1] for page in pages]
+    purities, effect = list(map(purity, pages)), [page["promotes"][0][1] for page in pages if page["count"]]
     found, lost = run.metrics, run.metrics["cross_entropy_mean_ablated"] - run.metrics["cross_entropy"]
     recovered = f"{(found['loss_recovered'] or 0) * lost:.2f} of {lost:.2f} nats"
     cells = (

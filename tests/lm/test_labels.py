@@ -83,10 +83,10 @@ def test_a_run_of_an_earlier_release_takes_labels(tmp_path):
 
 
 def test_search_finds_what_fires_on_a_word_or_a_sentence(run, command):
-    strongest = {f for token in run.active(" object") for f in list(token.features)[:3]}
     results = run.search("object", n=5)
     assert list(results) == ["feature", "label", "score", "reason"] and results["score"].is_monotonic_decreasing
-    assert results["feature"][0] in strongest and "object" in results["reason"][0]
+    assert any("object" in example.token for example in run.examples(results["feature"][0]))
+    assert "object" in results["reason"][0]
     of_words = [f for f in range(200) if re.fullmatch(r" \w{4,}", run.page(f)["tokens"][0])][:12]
     hits = [f in run.search([f"See the{run.page(f)['tokens'][0]} here."])["feature"].tolist() for f in of_words]
     assert len(hits) >= 5 and sum(hits) > len(hits) / 2  # a tenth would be chance

@@ -40,7 +40,7 @@ def numbers(page):
 def search(page, query):
     page.fill("#search", query)
     expect(page.locator("#found")).to_have_text(re.compile(r"found$"))
-    return numbers(page)
+    return page.evaluate("listed.map((feature) => feature.number)")  # only the rows in view exist
 
 
 def fits(page):
@@ -84,8 +84,7 @@ def test_search_finds_words_phrases_promoted_tokens_numbers_and_labels(page, swe
     example = next(e for e in run.examples(5) if e.peak > 5 and " " in "".join(e.tokens[e.peak - 5 : e.peak]).strip())
     assert 5 in search(page, "".join(example.tokens[example.peak - 5 : example.peak + 1]).replace("\n", "↵"))
     promoted = max((token for token, _ in run.page(9)["promotes"][:3]), key=len)
-    search(page, promoted)
-    assert page.evaluate("listed.some((feature) => feature.number === 9)")
+    assert 9 in search(page, promoted)
     assert any("promotes" in reason for reason in page.evaluate("listed.map((feature) => feature.match[1])"))
     assert page.evaluate("window.hacked") is None
 
@@ -104,7 +103,9 @@ def test_back_and_reloading_keep_the_state(page, sweep):
     for restore in page.go_back, page.reload:
         restore()
         expect(page.locator("#sort")).to_have_value("rare")
-        expect(page.locator("#list .number")).to_have_text(list(map(str, listed)))
+        expect(page.locator("#search")).to_have_value("object")
+        expect(page.locator("#found")).to_have_text(f"{len(listed)} found")
+        assert numbers(page) == listed[: len(numbers(page))]
     page.go_back()
     expect(page.locator("#run")).to_have_value("m400")
     expect(page.locator("#features a")).to_have_count(1)
