@@ -23,7 +23,7 @@ import sparsify
 from sae_lens.loading import pretrained_sae_loaders as loaders
 
 ROWS = planted(1000)[0] * 3 + 2
-X = torch.tensor(ROWS[:200])
+X = torch.tensor(ROWS[:200] * 1.01)  # a training row may lie exactly on a calibrated threshold
 
 
 def assert_alike(ours, codes, rebuilt):

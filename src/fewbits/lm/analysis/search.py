@@ -115,7 +115,7 @@ class FeatureSearch:
     def _word_weights(self, words: list[str]) -> np.ndarray:
         """Words that are among the main tokens of many features, such as "and", say little of the topic."""
         uses = np.array([sum(word in map(folded, title) for title in self.titles) for word in words])
-        return 1 / (1 + (uses * 400 / len(self.titles)) ** 2)
+        return 1 / (1 + (uses / max(10, len(self.titles) / 400)) ** 2)
 
     def search(self, queries: list[str], n: int) -> pd.DataFrame:
         if sum(map(len, queries)) > LONGEST_QUERY:
