@@ -69,8 +69,10 @@ for name, run in runs.items():
     print("|", " | ".join([name, *cells]), "|")
     measures.barh(name, np.nanmean(purities))
     effects.barh(name, (found["loss_recovered"] or 0) * lost)
-measures.set(xlabel="purity: examples on a unit's commonest token", yinverted=True)
-effects.set(xlabel="nats of prediction that the units carry", yinverted=True)
+measures.set(xlabel="purity: examples on a unit's commonest token")
+effects.set(xlabel="nats of prediction that the units carry")
+measures.yaxis.set_inverted(True)
+effects.yaxis.set_inverted(True)
 
 
 def line(name, run, unit, n=7):
