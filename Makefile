@@ -6,7 +6,7 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/python examples/python_text.py demo/text
 	$(BIN)/fewbits features EleutherAI/pythia-70m demo/text --tokens 200000 --out demo/run --overwrite
-	$(BIN)/fewbits explain demo/run --prompt "for key, value in options." --target items --versus keys --out demo/why.html --overwrite
+	$(BIN)/fewbits explain demo/run --prompt "class Stack: def __init__(" --target self --out demo/why.html --overwrite
 
 test: lint
 	$(BIN)/python -m pytest
