@@ -77,12 +77,18 @@ def _joined(arrays: Iterable[np.ndarray | list[int]], dtype: type) -> np.ndarray
     return np.concatenate([np.empty(0, dtype), *arrays]).astype(dtype, copy=False)
 
 
+def phrase_hashes(columns: Iterable[np.ndarray]) -> np.ndarray:
+    """A hash of each phrase, given every phrase's first token, then every second one, and so on."""
+    hashes = np.zeros((), np.uint64)
+    for tokens in columns:
+        hashes = (hashes + tokens.astype(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
+    return hashes
+
+
 def _phrases(ids: np.ndarray) -> np.ndarray:
     """A hash of each run of tokens."""
-    hashes = np.zeros(max(0, len(ids) - PHRASE + 1), np.uint64)
-    for step in range(PHRASE):
-        hashes = (hashes + ids[step : step + len(hashes)].astype(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
-    return hashes
+    n_phrases = max(0, len(ids) - PHRASE + 1)
+    return phrase_hashes(ids[step : step + n_phrases] for step in range(PHRASE))
 
 
 @dataclass

@@ -8,6 +8,7 @@ from scipy import sparse
 
 from fewbits.io.rows import block_rows
 from fewbits.kernels.firings import activations_at, main_words, survey
+from fewbits.lm.activations.corpus import phrase_hashes
 from fewbits.lm.activations.store import Activations
 from fewbits.reports.catalogue import folded
 from fewbits.reports.features import STRONGEST
@@ -22,12 +23,10 @@ MAIN_WORDS, NEXT_KINDS = 16, 48
 PHRASE = range(-5, 3)  # two passages repeat each other if these tokens round their peaks are the same
 
 
-def _phrase_hashes(ids: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    hashes, windows = np.zeros(len(ids), np.uint64), np.repeat(np.arange(len(starts) - 1), np.diff(starts))
-    for shift in PHRASE:
-        neighbours = (np.roll(ids, -shift) + 1) * (np.roll(windows, -shift) == windows)
-        hashes = (hashes + neighbours.astype(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
-    return hashes
+def _peak_phrases(ids: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Of the tokens round each one. Those of another window count as none."""
+    windows = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+    return phrase_hashes((np.roll(ids, -shift) + 1) * (np.roll(windows, -shift) == windows) for shift in PHRASE)
 
 
 class Firings:
@@ -47,7 +46,7 @@ class Firings:
         self.banded = np.full((n_features, BANDS, PER_BAND + SPARE), -1)
         self.main_words = np.full((n_features, MAIN_WORDS), -1)
         self.next_kinds = np.full((n_features, NEXT_KINDS), -1)
-        self._phrases = _phrase_hashes(self.corpus.ids, self.corpus.starts)
+        self._phrases = _peak_phrases(self.corpus.ids, self.corpus.starts)
         self.vocabulary, kinds, counts = np.unique(self.corpus.ids, return_inverse=True, return_counts=True)
         self.token_texts = activations.model.tokenizer.spell(self.vocabulary.tolist())
         self.word_numbers: dict[str, int] = {}
