@@ -6,7 +6,7 @@ import numpy as np
 from harness import header, row
 
 import fewbits as fb
-from fewbits.io.documents import documents
+from fewbits.io.texts.documents import documents
 from fewbits.lm.activations.corpus import Corpus
 from fewbits.lm.analysis.trace.tracing import attribution_graph
 from fewbits.lm.models.tokenizers import Prompt

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import fewbits as fb
-from fewbits.io.documents import documents
+from fewbits.io.texts.documents import documents
 
 TEXT = "Café “one”\n\ntwo\n"
 SENTENCES = ["My card, which is new, has not come.", 'She said "no".\nThen she left.', "Where is the nearest branch?"]

@@ -14,8 +14,8 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 import fewbits as fb
 from fewbits.io.arrays import CsvOptions, read_named
-from fewbits.io.cells import inert, is_number, plain_numbers, to_numbers
-from fewbits.io.tables import TableFile, write_table
+from fewbits.io.tabular.cells import inert, is_number, plain_numbers, to_numbers
+from fewbits.io.tabular.tables import TableFile, write_table
 
 NAN = float("nan")
 
@@ -59,7 +59,7 @@ def saved(tmp_path_factory):
     ],
 )
 def test_matrices(saved, monkeypatch, text, expected):
-    monkeypatch.setattr("fewbits.io.matrix.BLOCK_CELLS", 1)
+    monkeypatch.setattr("fewbits.io.tabular.matrix.BLOCK_CELLS", 1)
     np.testing.assert_equal(read_named(saved(text), holes=True)[0], expected)
 
 
@@ -137,7 +137,7 @@ def test_documents_come_back_whole_with_their_lines(saved, documents, alone):
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows([["text"] if alone else ["id", "text"], *rows])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("fewbits.io.tables.BLOCK_CELLS", 24)
+        patch.setattr("fewbits.io.tabular.tables.BLOCK_CELLS", 24)
         table = TableFile(saved(text.getvalue())).whole()
     assert table["text"].tolist() == documents
     assert table.index.tolist() == np.cumsum([2, *(1 + text.count("\n") for text in documents[:-1])]).tolist()

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support import TEXTS, tiny_tokenizer
 
 import fewbits as fb
-from fewbits.io.documents import document, documents
+from fewbits.io.texts.documents import document, documents
 from fewbits.lm.activations.corpus import Corpus
 from fewbits.lm.models.tokenizers import HuggingFaceTokenizer
 

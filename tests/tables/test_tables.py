@@ -15,7 +15,7 @@ from sklearn.base import clone
 import fewbits as fb
 from fewbits.density.tables.data.cells import Cells, Spelling
 from fewbits.density.tables.data.kinds import kind_of
-from fewbits.io.tables import TableFile, write_table
+from fewbits.io.tabular.tables import TableFile, write_table
 
 PLANS = {"=basic()": 10, "<b>plus</b>": 30, "größer": 90}
 
@@ -202,7 +202,7 @@ def test_bad_files_are_named_and_nothing_is_written(saved, tmp_path, command, ch
 
 def test_the_commands_keep_cells_and_write_no_formula(tmp_path, command, monkeypatch, page):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("fewbits.io.tables.BLOCK_CELLS", 800)
+    monkeypatch.setattr("fewbits.io.tabular.tables.BLOCK_CELLS", 800)
     TRAIN[:300].assign(plan=TRAIN.plan[:300].mask(TRAIN.seats < 1)).to_csv("a.csv", index=False, float_format="%.3f")
     status, _, errors = command("fit", "table", "a.csv", "--kinds", "seats=category", "--seed", 0, "--out", "m")
     assert status == 0 and "text (left out): 'note'" in errors

@@ -42,7 +42,7 @@ def audit(
     with claim(out, [table], overwrite=overwrite, suffixes=TABLES + PAGES) as path:
         from fewbits.density.tables.audit import run_audit  # loads pandas and PyTorch
         from fewbits.density.tables.model import TableModel
-        from fewbits.io.tables import write_table
+        from fewbits.io.tabular.tables import write_table
         from fewbits.reports.audit import audit_page
 
         model = TableModel(device=device, random_state=random_state)

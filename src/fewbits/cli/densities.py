@@ -214,7 +214,7 @@ def predict(
     out
         A .csv file.
     """
-    from fewbits.io.cells import inert  # loads Arrow
+    from fewbits.io.tabular.cells import inert  # loads Arrow
 
     density = conditional(load_model(model, "score_samples"))
     reader = LabelReader(labels, data, density, reading) if labels else None

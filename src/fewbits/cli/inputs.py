@@ -9,11 +9,11 @@ import fewbits
 from fewbits.cli.options import Reading
 from fewbits.estimator import Model
 from fewbits.io.arrays import CsvOptions, read_named
-from fewbits.io.documents import documents
 from fewbits.io.images import is_pictures, read_stack
 from fewbits.io.outputs import Json
 from fewbits.io.rows import Rows, checked_rows
 from fewbits.io.suffixes import EXCEL, NUMPY, PARQUET
+from fewbits.io.texts.documents import documents
 from fewbits.runtime.errors import InputError
 
 

@@ -45,7 +45,7 @@ def from_texts(texts: list[str], model: ClassConditional) -> list[int | str]:
 
 
 def _columns(path: Path, reading: CsvOptions, header: bool | None) -> dict[str, list[str]]:
-    from fewbits.io.tables import TableFile  # loads pandas
+    from fewbits.io.tabular.tables import TableFile  # loads pandas
 
     table = TableFile(path, reading.encoding or "utf-8", header).whole()
     return {str(name): column.astype("string").fillna("").tolist() for name, column in table.items()}
@@ -79,7 +79,7 @@ class LabelReader:
             self.is_column = True
 
     def _take_column(self, name: str, data: Path, reading: CsvOptions) -> list[str]:
-        from fewbits.io.cells import places_of  # loads Arrow
+        from fewbits.io.tabular.names import places_of
 
         columns = _columns(data, reading, reading.header)
         names = list(columns)

@@ -9,9 +9,9 @@ from cyclopts import Parameter
 
 import fewbits
 from fewbits.cli.options import Overwrite, numbers, options_of
-from fewbits.io.documents import PromptLike
+from fewbits.io.decoding import decoded
 from fewbits.io.outputs import claim, paths_among
-from fewbits.io.text import decoded
+from fewbits.io.texts.documents import PromptLike
 from fewbits.lm.runs.folder import files_of
 from fewbits.lm.runs.run import Run
 from fewbits.lm.runs.sweep import Sweep

@@ -11,8 +11,8 @@ from fewbits.density.calibration import LEVEL
 from fewbits.density.tables.data.frames import Sheet
 from fewbits.density.tables.data.numbers import Numbers
 from fewbits.density.tables.model import NO_P_VALUES, TableModel, sampler_for
-from fewbits.io.cells import inert
-from fewbits.io.tables import TableFile, is_parquet, write_table
+from fewbits.io.tabular.cells import inert
+from fewbits.io.tabular.tables import TableFile, is_parquet, write_table
 from fewbits.runtime.errors import check_count
 from fewbits.runtime.threads import blocks
 

@@ -94,7 +94,7 @@ def read_named(
     if path.suffix.lower() in NUMPY:
         with _numpy_file(path) as loaded:
             return loaded if isinstance(loaded, np.ndarray) else _member(path, loaded, key), []
-    from fewbits.io.matrix import read_numbers, read_parquet_numbers  # these load pandas
+    from fewbits.io.tabular.matrix import read_numbers, read_parquet_numbers  # these load pandas
 
     if path.suffix.lower() in PARQUET:
         return read_parquet_numbers(path, wanted)
@@ -110,7 +110,7 @@ def write_array(path: Path, array: np.ndarray, names: list[str] | None = None) -
         else:
             form = "%d" if array.dtype.kind != "f" else f"%.{_digits(array.dtype)}g"
             if names:
-                from fewbits.io.cells import inert  # loads Arrow
+                from fewbits.io.tabular.cells import inert  # loads Arrow
 
                 header = io.StringIO()
                 csv.writer(header, lineterminator="\n").writerow(map(inert, names))

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fewbits.io.cells import inert
 from fewbits.io.outputs import claim, write_text
+from fewbits.io.tabular.cells import inert
 from fewbits.runtime.errors import InputError
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ LONGEST_LABEL = 1000
 
 def _read_table(path: Path, encoding: str = "utf-8") -> "pd.DataFrame":
     """Text cells, with our columns under their plain names. The index is the line."""
-    from fewbits.io.tables import TableFile
+    from fewbits.io.tabular.tables import TableFile
 
     table = TableFile(path, encoding).whole().astype("string").fillna("")
     table = table.rename(columns=lambda name: name.strip().lower() if name.strip().lower() in COLUMNS else name)
@@ -103,7 +103,7 @@ class Labels(Mapping[int, str]):
         """Set these labels, or remove the empty ones. Rows that were added by hand are marked as this dictionary's."""
         import pandas as pd
 
-        from fewbits.io.tables import write_table
+        from fewbits.io.tabular.tables import write_table
 
         for feature, text in texts.items():
             if not isinstance(text, str) or len(text) > LONGEST_LABEL:

@@ -28,9 +28,10 @@ from fewbits.density.tables.schema import Schema, codec_from, without_wild
 from fewbits.density.tables.training import Settings, encode_for_training, task_loss
 from fewbits.density.torch_density import TorchDensity
 from fewbits.estimator import Seed, options, seed_from
-from fewbits.io.cells import inert, places_of
 from fewbits.io.model_files import digest
 from fewbits.io.outputs import Json, Location
+from fewbits.io.tabular.cells import inert
+from fewbits.io.tabular.names import places_of
 from fewbits.runtime.errors import InputError, check_amount, check_choice, check_count
 from fewbits.runtime.memory import require_memory
 from fewbits.runtime.progress import console

@@ -13,12 +13,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fewbits.io.arrays import CsvOptions
-from fewbits.io.cells import inert, is_missing_number, is_number, name_key, places_of, to_numbers
-from fewbits.io.grids.delimited import Delimited
-from fewbits.io.grids.grid import Grid
-from fewbits.io.matrix import BLOCK_CELLS, read_columns
+from fewbits.io.decoding import lines
 from fewbits.io.outputs import begins_with, write_bytes
-from fewbits.io.text import lines
+from fewbits.io.tabular.cells import inert, is_missing_number, is_number, to_numbers
+from fewbits.io.tabular.delimited import Delimited
+from fewbits.io.tabular.grid import Grid
+from fewbits.io.tabular.matrix import BLOCK_CELLS, read_columns
+from fewbits.io.tabular.names import name_key, places_of
 from fewbits.runtime.errors import InputError
 
 MOST_UNNAMED = 16  # columns of signals; a wider file with no names is an image

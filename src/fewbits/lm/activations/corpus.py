@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fewbits.io.documents import Document, Source, Texts, documents
+from fewbits.io.texts.documents import Document, Source, Texts, documents
 from fewbits.lm.activations.split import HELD_OUT_SHARE, Stretch, held_out_share, one_side, shuffled, stretches_of
 from fewbits.lm.models.tokenizers import Tokenizer, Tokens
 from fewbits.runtime.errors import InputError

@@ -15,8 +15,8 @@ from typing import NamedTuple
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from fewbits.io.chats import Chat
-from fewbits.io.documents import Document, Source
+from fewbits.io.texts.chats import Chat
+from fewbits.io.texts.documents import Document, Source
 from fewbits.lm.models.tokenizers import Tokenizer, whole_characters
 
 HELD_OUT_SHARE = 0.1

@@ -13,10 +13,10 @@ import torch
 from filelock import FileLock
 from torch import Tensor
 
-from fewbits.io.documents import Texts, documents
 from fewbits.io.model_files import digest
 from fewbits.io.outputs import Location, require_space
 from fewbits.io.shards import HALF_PEAK, RowFile, ShardedRows
+from fewbits.io.texts.documents import Texts, documents
 from fewbits.lm.activations.corpus import Corpus, Windows
 from fewbits.lm.models.load import NumberType, language_model
 from fewbits.lm.models.protocol import LanguageModel

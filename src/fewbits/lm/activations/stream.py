@@ -15,8 +15,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fewbits.io.documents import Document, Texts, documents
 from fewbits.io.model_files import digest
+from fewbits.io.texts.documents import Document, Texts, documents
 from fewbits.lm.activations.corpus import Windows, encode
 from fewbits.lm.activations.split import one_side, stretches_of
 from fewbits.lm.activations.store import Activations, run_windows, with_targets

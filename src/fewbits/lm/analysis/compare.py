@@ -18,9 +18,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from fewbits.io.documents import Texts, paths_in
 from fewbits.io.outputs import Json, Location, begins_with, claim, write_text
-from fewbits.io.tables import write_table
+from fewbits.io.tabular.tables import write_table
+from fewbits.io.texts.documents import Texts, paths_in
 from fewbits.lm.activations.corpus import Windows
 from fewbits.lm.activations.store import run_windows
 from fewbits.lm.analysis.enrichment import Enrichment, Presence, length_strata, matched_lengths, matched_share

@@ -7,7 +7,16 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from fewbits.io.documents import Document, Source, Texts, documents, has_columns, is_missing, paths_in, short_names
+from fewbits.io.texts.documents import (
+    Document,
+    Source,
+    Texts,
+    documents,
+    has_columns,
+    is_missing,
+    paths_in,
+    short_names,
+)
 from fewbits.lm.activations.corpus import Corpus
 from fewbits.lm.models.tokenizers import Tokenizer
 from fewbits.runtime.errors import InputError

@@ -13,7 +13,7 @@ import pandas as pd
 import torch
 from scipy import sparse
 
-from fewbits.io.documents import document
+from fewbits.io.texts.documents import document
 from fewbits.lm.activations.corpus import Corpus
 from fewbits.lm.analysis.active import corpus_codes
 from fewbits.lm.analysis.interventions import PlacedDictionary

@@ -3,7 +3,7 @@
 import re
 from typing import TYPE_CHECKING
 
-from fewbits.io.chats import Chat
+from fewbits.io.texts.chats import Chat
 from fewbits.runtime.errors import InputError, first_line
 
 if TYPE_CHECKING:

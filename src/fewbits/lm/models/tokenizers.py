@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from fewbits.density.sequences.vocabulary import BYTES
-from fewbits.io.chats import Chat
-from fewbits.io.documents import PromptLike, read_prompt
+from fewbits.io.texts.chats import Chat
+from fewbits.io.texts.documents import PromptLike, read_prompt
 from fewbits.lm.models.templates import ChatTemplate
 from fewbits.runtime.errors import InputError
 

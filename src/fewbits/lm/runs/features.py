@@ -11,9 +11,9 @@ import numpy as np
 from sklearn.base import clone
 
 from fewbits.dictionary.base import Dictionary
-from fewbits.io.documents import Texts, paths_in
 from fewbits.io.output_folders import check_folder
 from fewbits.io.outputs import LOCK, Location, locked, paths_among
+from fewbits.io.texts.documents import Texts, paths_in
 from fewbits.lm.models.load import NumberType
 from fewbits.lm.models.sites import DictionarySite
 from fewbits.lm.runs.folder import RunFolder, read_manifest

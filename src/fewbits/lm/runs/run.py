@@ -12,9 +12,9 @@ import numpy as np
 
 from fewbits.dictionary.base import Dictionary
 from fewbits.estimator import load_model, seed_from
-from fewbits.io.documents import PromptLike, Source, Texts, document
 from fewbits.io.model_files import digest
 from fewbits.io.outputs import Json, Location, read_json
+from fewbits.io.texts.documents import PromptLike, Source, Texts, document
 from fewbits.lm.models.load import StudiedModel
 from fewbits.lm.models.sites import describe_place, dictionary_sites
 from fewbits.lm.runs.folder import METRICS, MODEL, files_of, read_manifest

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fewbits.io.documents import PromptLike
 from fewbits.io.model_files import FORMAT_VERSION, check_version
 from fewbits.io.outputs import Json, Location, begins_with, read_json, write_json, write_text
+from fewbits.io.texts.documents import PromptLike
 from fewbits.lm.models.load import StudiedModel
 from fewbits.lm.runs.folder import MANIFEST
 from fewbits.lm.runs.run import MEASURED, Run, explain_runs

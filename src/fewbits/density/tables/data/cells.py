@@ -13,7 +13,7 @@ import pandas as pd
 from pandas.api.types import infer_dtype
 from pandas.tseries.api import guess_datetime_format
 
-from fewbits.io.cells import MISSING, NUMBERS, is_missing_number, is_number, plain_numbers, to_numbers
+from fewbits.io.tabular.cells import MISSING, NUMBERS, is_missing_number, is_number, plain_numbers, to_numbers
 from fewbits.runtime.errors import InputError
 
 TRUTHS = dict.fromkeys(("true", "yes", "t", "y", "1"), True) | dict.fromkeys(("false", "no", "f", "n", "0"), False)

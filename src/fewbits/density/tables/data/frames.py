@@ -16,10 +16,11 @@ from scipy.special import ndtri
 from fewbits.density.tables.data.categories import Categories
 from fewbits.density.tables.data.cells import Cells, Name, Spelling
 from fewbits.density.tables.data.numbers import Numbers
-from fewbits.io.cells import inert, places_of
 from fewbits.io.outputs import Location
 from fewbits.io.rows import as_rows
-from fewbits.io.tables import MOST_COLUMNS, TableFile
+from fewbits.io.tabular.cells import inert
+from fewbits.io.tabular.names import places_of
+from fewbits.io.tabular.tables import MOST_COLUMNS, TableFile
 from fewbits.runtime.errors import InputError
 
 Column = Categories | Numbers

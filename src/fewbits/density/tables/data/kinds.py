@@ -7,7 +7,7 @@ import numpy as np
 
 from fewbits.density.tables.data.cells import TRUTHS, Cells, Spelling
 from fewbits.density.tables.data.identifiers import MANY_VALUES, numbers_stand_for_people, words_stand_for_people
-from fewbits.io.cells import name_key
+from fewbits.io.tabular.names import name_key
 
 CATEGORIES = "category", "boolean"
 NUMBERS = "integer", "real", "date"

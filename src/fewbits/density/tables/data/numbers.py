@@ -13,7 +13,7 @@ from fewbits.density.tables.data import scales
 from fewbits.density.tables.data.cells import COMPACT_DATE, Cells, Name, Spelling
 from fewbits.density.tables.data.identifiers import MIN_PEOPLE, count_people
 from fewbits.density.values import MISSING
-from fewbits.io.cells import UNITS
+from fewbits.io.tabular.cells import UNITS
 
 DAY = 86400
 WEEK = 7 * DAY

@@ -13,7 +13,7 @@ from fewbits.density.tables.data.frames import Column
 from fewbits.density.tables.data.identifiers import people_of
 from fewbits.density.tables.data.kinds import CATEGORIES, LEFT_OUT, NUMBERS, kinds_of
 from fewbits.density.tables.data.numbers import Numbers
-from fewbits.io.cells import places_of
+from fewbits.io.tabular.names import places_of
 from fewbits.runtime.errors import InputError
 
 MIN_ROWS = 10

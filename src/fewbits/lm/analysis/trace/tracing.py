@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import torch
 
-from fewbits.io.documents import PromptLike
 from fewbits.io.outputs import Json
+from fewbits.io.texts.documents import PromptLike
 from fewbits.lm.analysis.trace import ablation
 from fewbits.lm.analysis.trace.attribution import Attribution
 from fewbits.lm.analysis.trace.graph import Graph

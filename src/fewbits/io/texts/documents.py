@@ -10,11 +10,11 @@ from itertools import chain, count, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from fewbits.io.chats import LISTS, Chat, holds_messages, is_messages, read_chat
-from fewbits.io.columns import PROBED_ROWS, USUAL_NAMES, named_column, only_text_column, plain_name, text_columns
+from fewbits.io.decoding import decoded, lines
 from fewbits.io.folders import files_in
 from fewbits.io.suffixes import EXCEL, PARQUET
-from fewbits.io.text import decoded, lines
+from fewbits.io.texts.chats import LISTS, Chat, holds_messages, is_messages, read_chat
+from fewbits.io.texts.columns import PROBED_ROWS, USUAL_NAMES, named_column, only_text_column, plain_name, text_columns
 from fewbits.runtime.errors import InputError
 from fewbits.runtime.progress import console
 
@@ -177,7 +177,7 @@ class _Reader:
         return ((record, Source(file, number, "row")) for number, record in enumerate(records, 1))
 
     def table_file(self, path: Path, file: str, optional: bool) -> Iterator[Document]:
-        from fewbits.io.tables import TableFile
+        from fewbits.io.tabular.tables import TableFile
 
         blocks = iter(TableFile(path, self.encoding))
         first = next(blocks)

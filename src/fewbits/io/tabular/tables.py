@@ -9,11 +9,11 @@ from types import SimpleNamespace
 import pandas as pd
 import pyarrow as pa
 
-from fewbits.io.cells import inert
-from fewbits.io.grids.excel import Workbook
-from fewbits.io.grids.grid import Grid
 from fewbits.io.outputs import replacing
 from fewbits.io.suffixes import PARQUET
+from fewbits.io.tabular.cells import inert
+from fewbits.io.tabular.excel import Workbook
+from fewbits.io.tabular.grid import Grid
 from fewbits.runtime.errors import InputError, first_line
 from fewbits.runtime.memory import require_memory
 

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
-from fewbits.io.grids.delimited import ROWS_TYPE, Rows
-from fewbits.io.grids.header import PROBED_RECORDS, Record
+from fewbits.io.tabular.delimited import ROWS_TYPE, Rows
+from fewbits.io.tabular.header import PROBED_RECORDS, Record
 from fewbits.runtime.errors import InputError, first_line
 from fewbits.runtime.memory import require_memory
 from fewbits.runtime.progress import console

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fewbits.io.grids.delimited import ROWS_TYPE, Delimited
-from fewbits.io.grids.excel import Workbook
-from fewbits.io.grids.header import Record, find_header
 from fewbits.io.suffixes import EXCEL
+from fewbits.io.tabular.delimited import ROWS_TYPE, Delimited
+from fewbits.io.tabular.excel import Workbook
+from fewbits.io.tabular.header import Record, find_header
 from fewbits.runtime.errors import InputError
 
 NOT_TEXT = ".npy", ".npz", ".gz", ".bz2", ".xz", ".zst", ".zip"

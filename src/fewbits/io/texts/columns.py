@@ -3,7 +3,7 @@
 import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
-from fewbits.io.chats import holds_messages
+from fewbits.io.texts.chats import holds_messages
 from fewbits.runtime.errors import InputError
 
 PROBED_ROWS, PROBED_CHARACTERS = 1000, 200
@@ -25,7 +25,7 @@ def _listed(names: Iterable[Hashable]) -> str:
 
 
 def named_column(names: Sequence[Hashable], wanted: Hashable, place: object) -> Hashable:
-    from fewbits.io.cells import places_of  # it loads Arrow, which plain text does without
+    from fewbits.io.tabular.names import places_of
 
     return names[places_of([wanted], names, str(place))[0]]
 

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fewbits.io.grids.header import PROBED_RECORDS, Record, is_value
-from fewbits.io.text import LONGEST_LINE, lines
+from fewbits.io.decoding import LONGEST_LINE, lines
+from fewbits.io.tabular.header import PROBED_RECORDS, Record, is_value
 from fewbits.runtime.errors import InputError
 
 SEPARATORS = "\t;|, "  # a comma loses a tie, since it may be a decimal mark

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fewbits.io.cells import ANY_NUMBER, MISSING_NUMBER
+from fewbits.io.tabular.cells import ANY_NUMBER, MISSING_NUMBER
 from fewbits.runtime.errors import InputError
 
 PROBED_RECORDS, PROBED_CELLS = 60, 200

@@ -7,9 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fewbits.io.cells import NUMBERS, is_missing_number, is_number, name_key, places_of, to_numbers
-from fewbits.io.grids.grid import Block, Grid
-from fewbits.io.tables import TableFile
+from fewbits.io.tabular.cells import NUMBERS, is_missing_number, is_number, to_numbers
+from fewbits.io.tabular.grid import Block, Grid
+from fewbits.io.tabular.names import name_key, places_of
+from fewbits.io.tabular.tables import TableFile
 from fewbits.runtime.errors import InputError, check_choice
 from fewbits.runtime.memory import require_memory
 

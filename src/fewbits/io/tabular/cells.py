@@ -1,14 +1,12 @@
-"""How people spell missing values, numbers and column names in a cell, and how text is kept from being a formula."""
+"""How people spell missing values and numbers in a cell, and how text is kept from being a formula."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-
-from fewbits.runtime.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -73,26 +71,3 @@ def inert(cell: T) -> T | str:
     """A leading apostrophe keeps a spreadsheet from running text as a formula."""
     is_formula = isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@")) and not ANY_NUMBER.fullmatch(cell)
     return f"'{cell}" if is_formula else cell
-
-
-def name_key(name: object) -> str:
-    """What two spellings of one column's name share."""
-    return re.sub(r"[\s_-]+", " ", str(name).strip().strip(" '\"\ufeff")).casefold()
-
-
-def places_of(names: Iterable[object], among: Sequence[object], what: str = "the table") -> list[int]:
-    """Where each column is. Case, spaces and underscores matter only where two names differ in nothing else."""
-    exact: dict[str, list[int]] = {}
-    loose: dict[str, list[int]] = {}
-    for place, name in enumerate(among):
-        exact.setdefault(str(name), []).append(place)
-        loose.setdefault(name_key(name), []).append(place)
-    places: dict[int, None] = {}
-    for name in names:
-        matches = exact.get(str(name)) or loose.get(name_key(name), [])
-        if not matches or matches[0] in places:
-            raise InputError(f"{what} has no column {name!r}. Its columns are {repr(list(among))[1:-1][:300]}.")
-        if len(matches) > 1:
-            raise InputError(f"{what} has {len(matches)} columns named {name!r}. Give each a name of its own.")
-        places[matches[0]] = None
-    return list(places)
