@@ -61,9 +61,11 @@ def test_numpy_files(tmp_path):
 def test_a_bad_first_row_is_not_taken_for_a_header(tmp_path, cell):
     (tmp_path / "a.csv").write_text(f"a,b,c\n{cell},0,1\n0,,1\n1,1,1\n")
     with pytest.raises(fb.InputError, match="line 2, column 1"):
-        read_named(tmp_path / "a.csv", holes=True)
+        read_named(tmp_path / "a.csv", allow_missing=True)
 
 
 def test_a_gap_in_the_first_row_is_not_a_label(tmp_path):
     (tmp_path / "a.csv").write_text("a,b,c\n,0,1\n0,1,1\n")
-    np.testing.assert_equal(read_named(tmp_path / "a.csv", holes=True), ([[np.nan, 0, 1], [0, 1, 1]], ["a", "b", "c"]))
+    np.testing.assert_equal(
+        read_named(tmp_path / "a.csv", allow_missing=True), ([[np.nan, 0, 1], [0, 1, 1]], ["a", "b", "c"])
+    )

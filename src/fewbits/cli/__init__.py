@@ -50,7 +50,7 @@ KINDS = {
     "nade": ("NADE", "A network with one shared hidden layer."),
     "made": ("MADE", "A masked network."),
     "auto": ("AutoDensity", "The best mixture of those five that a search finds."),
-    "table": ("TableModel", "A table of words, numbers, dates and holes."),
+    "table": ("TableModel", "A table of categories, numbers, dates and missing values."),
     "rnn": ("RNN", "A recurrent network, for text or sequences."),
     "transformer": ("Transformer", "A Transformer, for text or sequences."),
     "pixelcnn": ("PixelCNN", "A gated PixelCNN, for images."),

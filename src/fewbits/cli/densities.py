@@ -188,7 +188,7 @@ def complete(
         choices = _for_sequences(density, length=length, top_k=top_k, top_p=top_p)
         if is_of_tables(density):
             return _tables().fill(density, data, out, None, random_state, temperature)
-        items, _ = density_items(data, key, density, holes=True, lines=lines, reading=reading)
+        items, _ = density_items(data, key, density, allow_missing=True, lines=lines, reading=reading)
         _write(
             out, density, density.complete(items, random_state, temperature, **choices, **_given_labels(reader, items))
         )
@@ -253,5 +253,7 @@ def impute(
         _write(
             out,
             density,
-            density.impute(density_items(data, key, density, holes=True, reading=reading)[0], draws, random_state),
+            density.impute(
+                density_items(data, key, density, allow_missing=True, reading=reading)[0], draws, random_state
+            ),
         )

@@ -103,7 +103,7 @@ def density_items(
     data: Path,
     key: str | None,
     model: Model,
-    holes: bool = False,
+    allow_missing: bool = False,
     lines: bool = False,
     reading: CsvOptions | None = None,
 ) -> tuple[Any, list[str]]:
@@ -116,7 +116,7 @@ def density_items(
         return [line for text in texts for line in text.split("\n") if line.strip()] if lines else texts, []
     if _is_images(data):
         return read_stack(data), []
-    items, names = read_named(data, key, holes, _column_names(model), reading)
+    items, names = read_named(data, key, allow_missing, _column_names(model), reading)
     if isinstance(model, SequenceLike) and (items.ndim == 1 or items.shape[1:] == (1,)):
         return items.reshape(1, -1), []  # one column is one sequence
     return items, names

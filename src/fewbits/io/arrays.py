@@ -83,13 +83,13 @@ def read_archive(path: Path) -> dict[str, np.ndarray]:
 def read_named(
     path: Path,
     key: str | None = None,
-    holes: bool = False,
+    allow_missing: bool = False,
     wanted: Sequence[str] = (),
     options: CsvOptions | None = None,
 ) -> tuple[np.ndarray, list[str]]:
     """A .npy file (memory-mapped), an array of a .npz file, or a table of numbers; and the columns' names, if any.
 
-    With `holes`, a table's missing values are NaN. If it has names, `wanted` chooses and orders its columns.
+    With `allow_missing`, missing values are NaN. If a table has names, `wanted` chooses and orders its columns.
     """
     if path.suffix.lower() in NUMPY:
         with _numpy_file(path) as loaded:
@@ -99,7 +99,9 @@ def read_named(
     if path.suffix.lower() in PARQUET:
         return read_parquet_numbers(path, wanted)
     given = options or CsvOptions()
-    return read_numbers(path, holes, wanted, header=given.header, encoding=given.encoding, decimal=given.decimal)
+    return read_numbers(
+        path, allow_missing, wanted, header=given.header, encoding=given.encoding, decimal=given.decimal
+    )
 
 
 def write_array(path: Path, array: np.ndarray, names: list[str] | None = None) -> None:

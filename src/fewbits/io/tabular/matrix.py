@@ -29,12 +29,12 @@ def _real_names(names: list[str]) -> list[str]:
 
 
 class _Reader:
-    def __init__(self, grid: Grid, holes: bool, wanted: Sequence[str]) -> None:
-        self.grid, self.holes = grid, holes
+    def __init__(self, grid: Grid, allow_missing: bool, wanted: Sequence[str]) -> None:
+        self.grid, self.allow_missing = grid, allow_missing
         names = [name.strip().removeprefix("# ") for name in grid.names or [""] * grid.width]
         has_row_labels = grid.names is not None and grid.width > 1 and not names[0]
         used = {n for record in grid.head for n, cell in enumerate(record.cells) if cell.strip()}
-        keeps_all = holes and grid.names is None
+        keeps_all = allow_missing and grid.names is None
         candidates = range(has_row_labels, grid.width)
         self.columns = [n for n in candidates if names[n] or n in used or keeps_all]
         self.spare = sorted(set(candidates).difference(self.columns))
@@ -73,7 +73,7 @@ class _Reader:
         values = to_numbers(cells, mark)
         missing = is_missing_number(cells)
         self._refuse(block, self.columns, np.isnan(values) & ~missing, "is not a number like the others. Correct it")
-        if not self.holes:  # a spelled-out NaN is left for the caller, which may be there to fill it
+        if not self.allow_missing:  # a spelled-out NaN is left for the caller, which may be there to fill it
             is_nan = pc.match_substring(cells, "nan", ignore_case=True).to_numpy(zero_copy_only=False)
             self._refuse(block, self.columns, missing & ~is_nan, "is a missing value. Fill or drop it first")
         return values
@@ -109,14 +109,14 @@ def _plain_numbers(cells: pa.Array) -> np.ndarray | None:
 
 def read_numbers(
     path: Path,
-    holes: bool = False,
+    allow_missing: bool = False,
     wanted: Sequence[str] = (),
     *,
     header: bool | None = None,
     encoding: str | None = None,
     decimal: str | None = None,
 ) -> tuple[np.ndarray, list[str]]:
-    """The numbers, and their columns' names if there are any. With `holes`, missing values are NaN.
+    """The numbers, and their columns' names if there are any. With `allow_missing`, missing values are NaN.
 
     Titles, empty rows and columns, and the unnamed row labels of pandas and R are left out. If the file has names and
     some are `wanted`, only those columns are read, in that order.
@@ -125,7 +125,7 @@ def read_numbers(
         check_choice("decimal", decimal, NUMBERS)
     errors = "strict" if encoding else "replace"  # digits are the same in every 8-bit encoding
     grid = Grid(path, encoding or "utf-8", header, needs_names=False, errors=errors)
-    reader = _Reader(grid, holes, wanted)
+    reader = _Reader(grid, allow_missing, wanted)
     return reader.read(decimal), reader.names
 
 

@@ -60,7 +60,7 @@ def saved(tmp_path_factory):
 )
 def test_matrices(saved, monkeypatch, text, expected):
     monkeypatch.setattr("fewbits.io.tabular.matrix.BLOCK_CELLS", 1)
-    np.testing.assert_equal(read_named(saved(text), holes=True)[0], expected)
+    np.testing.assert_equal(read_named(saved(text), allow_missing=True)[0], expected)
 
 
 @pytest.mark.parametrize(
@@ -211,7 +211,7 @@ def test_excel(tmp_path):
         "2024-02-01,'=1+1,1.234,3",
         "2024-02-02 09:30:00,NA,,4",
     ]
-    np.testing.assert_equal(read_named(path, holes=True, wanted=["count", "price"])[0], [[3, 1.234], [4, NAN]])
+    np.testing.assert_equal(read_named(path, allow_missing=True, wanted=["count", "price"])[0], [[3, 1.234], [4, NAN]])
     path.write_bytes(path.read_bytes()[:2000])
     with pytest.raises(fb.InputError, match="damaged"):
         TableFile(path)
