@@ -5,20 +5,22 @@ Its MADE and FVSBN sample with one whole pass for each bit, so their best rate o
 
 import argparse
 import importlib
+import os
 import sys
 import types
 from pathlib import Path
 
 import numpy as np
-from harness import alone, best_seconds, header, ratio, row
+from harness import AVX2, alone, best_seconds, header, ratio, row
 
+MODELS = "NADE", "MADE", "FVSBN"
 BATCHES = 64, 256, 1024, 4096
 
 
-def ours(name, X, options):
+def ours(name, X):
     import fewbits as fb
 
-    model = getattr(fb, name)(max_epochs=3, random_state=0, **options).fit(X, X_valid=X[:200])
+    model = getattr(fb, name)(max_epochs=3, random_state=0).fit(X, X_valid=X[:200])
     epoch = np.diff([entry["seconds"] for entry in model.history_]).min()
     return (
         len(X) / epoch,
@@ -67,24 +69,16 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="holds mnist.npz")
     parser.add_argument("--peer", type=Path, required=True, help="a checkout of pytorch-generative")
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
+    parser.add_argument("--avx2", action="store_true", help="hold both sides to AVX2")
     options = parser.parse_args()
+    if options.avx2:
+        os.environ.update(AVX2)
     grey = np.load(options.data / "mnist.npz")["train_images"][:20_000].reshape(-1, 784)
     X = (np.random.default_rng(0).random(grey.shape) < grey / 255).astype(np.uint8)
     header("model", "job", "fewbits", "pytorch-generative", "ratio")
-    for name in "NADE", "MADE", "FVSBN":
-        peers = alone(theirs, name, X, options.peer)
-        for label, chosen in (
-            {name: {}} | ({"MADE, direct=False": {"direct": False}} if name == "MADE" else {})
-        ).items():
-            for job, own, peer in zip(("train", "score", "sample"), alone(ours, name, X, chosen), peers):
-                row(
-                    label,
-                    job,
-                    f"{own:,.0f}",
-                    f"{peer:,.0f}",
-                    ratio(
-                        f"{name}: training and scoring" if job != "sample" else f"{name}: sampling",
-                        "pytorch-generative",
-                        own / peer,
-                    ),
-                )
+    for name in options.models:
+        peer_rates = alone(theirs, name, X, options.peer)
+        for job, rate, peer_rate in zip(("train", "score", "sample"), alone(ours, name, X), peer_rates):
+            heading = f"{name}: sampling" if job == "sample" else f"{name}: training and scoring"
+            row(name, job, f"{rate:,.0f}", f"{peer_rate:,.0f}", ratio(heading, "pytorch-generative", rate / peer_rate))

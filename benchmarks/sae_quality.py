@@ -10,20 +10,11 @@ import time
 from pathlib import Path
 
 import numpy as np
-from harness import alone, header, ratio, row, timed
+from harness import AVX2, alone, header, ratio, row, timed
 from sae_peers import sparsify_step, warm_up_and_decay
 
 K, BATCH, RATES = 32, 1024, (3e-4, 1e-3, 3e-3)
 CASES = {"EleutherAI/pythia-70m": "books", "distilbert/distilgpt2": "wikitext2_valid.txt"}
-AVX2 = {
-    "NUMBA_CPU_NAME": "haswell",
-    "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+f16c,+bmi,+bmi2",
-    "OPENBLAS_CORETYPE": "Haswell",
-    "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
-    "ATEN_CPU_CAPABILITY": "avx2",
-    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
-    "ONEDNN_MAX_CPU_ISA": "AVX2",
-}
 
 
 def harvest(model, text):
