@@ -11,9 +11,11 @@ from fewbits.density.tables.data.kinds import kinds_of
 
 RNG = np.random.default_rng(0)
 WORDS = ["".join(letters) for letters in itertools.product("bdkmr", "aeiou", "lnst", "aeo")]
+SURNAMES = ["Whitlock", "Okafor", "Ferreira", "Lindqvist", "Achterberg", "Nakamura", "Kowalski", "Haddad"]
 PEOPLE = {
     "names": [f"{first.title()} {last.title()}" for first, last in zip(WORDS, WORDS[::-1])],
     "logins": WORDS,
+    "surnames": [word.title() for word in WORDS],
     "codes": [f"P-{number}" for number in RNG.permutation(9000)[:300] + 1000],
     "numbers": (RNG.permutation(120) + 1).tolist(),
 }
@@ -47,15 +49,62 @@ def test_people_are_identifiers_whatever_their_column_is_called(style, n_rows):
         assert kinds(visits(style).drop(columns=["born", "salary"]))["x"] == "identifier"
 
 
-def test_a_few_people_are_known_by_their_given_names():
-    assert kinds(pd.DataFrame({"x": ["Anna Berg", "Omar Haddad", "Wei Zhang", "T. Okafor"] * 50})) == {
-        "x": "identifier"
-    }
+@pytest.mark.parametrize(
+    ("style", "fact"), [("surnames", "diagnosis"), ("logins", "age"), ("codes", "sex"), ("surnames", "salary")]
+)
+def test_a_few_people_are_known_by_what_they_decide(style, fact):
+    table = visits(style, n_people=12)
+    table = table.assign(age=2024 - table.born.dt.year, sex=np.where(table.salary % 2, "f", "m"))
+    assert kinds(table[["x", fact, "pulse"]])["x"] == "identifier"
+
+
+def test_a_few_numbered_people_are_known_by_their_ages():
+    number = np.arange(600) % 15
+    table = pd.DataFrame({"x": number + 1, "age": 20 + number * 37 % 60})
+    assert kinds(table) == {"x": "identifier", "age": "integer"}
+    assert kinds(table.rename(columns={"age": "score"}))["x"] == "integer"
+
+
+@pytest.mark.parametrize("name", ["x", "ref", "group", "seen_by"])
+@pytest.mark.parametrize("case", [str, str.upper, str.lower])
+def test_bare_surnames_are_known_with_no_other_column(name, case):
+    assert kinds(pd.DataFrame({name: list(map(case, SURNAMES)) * 60})) == {name: "identifier"}
+
+
+@pytest.mark.parametrize(
+    ("name", "codes"),
+    [
+        ("product_id", PEOPLE["codes"]),
+        ("StockCode", PEOPLE["codes"]),
+        ("Product Name", PEOPLE["names"]),
+        ("item_no", PEOPLE["numbers"]),
+        ("PULocationID", PEOPLE["numbers"]),
+        ("ean", [f"0{4006381333931 + 977 * n}" for n in range(120)]),
+        ("x", [f"SKU-{n}" for n in range(120)]),
+    ],
+)
+def test_codes_of_things_are_modelled(name, codes):
+    assert kinds(pd.DataFrame({name: codes[:120] * 8})) == {name: "category"}
+
+
+def test_a_code_with_a_price_of_its_own_is_a_product_and_one_with_a_plan_is_an_account():
+    table = visits("codes").rename(columns={"born": "launched"})
+    assert kinds(table.assign(unit_price=table.salary / 100))["x"] == "category"
+    assert kinds(table.assign(unit_price=table.salary % 3 * 4.5))["x"] == "identifier"
+    assert kinds(visits("codes").rename(columns={"x": "product", "salary": "price"}))["product"] == "identifier"
 
 
 @pytest.mark.parametrize(
     ("name", "values", "kind"),
     [
+        ("x", ["Anna Berg", "Omar Haddad", "Wei Zhang", "T. Okafor"], "identifier"),
+        ("x", ["Иванов", "Петров", "Смирнова"], "identifier"),
+        ("category", ["Smith", "Okafor", "Nguyen", "Rossi", "Kowalski"], "identifier"),
+        ("x", ["Black", "White", "Green", "Brown"], "category"),
+        ("x", ["April", "May", "June", "August"], "category"),
+        ("x", ["France", "India", "Jordan", "Kenya", "Paris"], "category"),
+        ("x", ["AL", "MA", "LA", "PA"], "category"),
+        ("make", ["Ford", "Suzuki", "Ferrari", "Renault", "Audi", "Toyota"], "category"),
         ("x", ["J. Whitlock", "A. B. Okafor", "Ferreira, M."], "identifier"),
         ("x", ["Dr. Lindqvist", "Dr Achterberg"], "identifier"),
         ("x", ["王伟", "李秀英", "张敏", "欧阳娜"], "identifier"),
@@ -64,7 +113,7 @@ def test_a_few_people_are_known_by_their_given_names():
         ("x", ["北京", "上海", "广州", "郑州"], "category"),
     ],
 )
-def test_a_few_people_are_known_by_the_form_of_their_names(name, values, kind):
+def test_a_few_people_are_known_by_their_names(name, values, kind):
     assert kinds(pd.DataFrame({name: values * 50})) == {name: kind}
 
 

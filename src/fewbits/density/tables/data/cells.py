@@ -14,6 +14,7 @@ from pandas.api.types import infer_dtype
 from pandas.tseries.api import guess_datetime_format
 
 from fewbits.io.tabular.cells import MISSING, NUMBERS, is_missing_number, is_number, plain_numbers, to_numbers
+from fewbits.io.tabular.names import name_key
 from fewbits.runtime.errors import InputError
 
 TRUTHS = dict.fromkeys(("true", "yes", "t", "y", "1"), True) | dict.fromkeys(("false", "no", "f", "n", "0"), False)
@@ -77,6 +78,11 @@ class Cells:
             return False
         pattern = r"[^\W\d].*" if NAMED_AS_PLACE.search(str(self.name)) else "[A-Z]{2,5}"
         return bool(texts[:1000].str.fullmatch(pattern).mean() > 0.7)
+
+    @cached_property
+    def label(self) -> str:
+        """The column's name in lower-case words: PULocationID is "pu location id"."""
+        return name_key(re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", str(self.column.name)))
 
     @cached_property
     def texts(self) -> pd.Series:

@@ -1,68 +1,57 @@
 """Columns whose values each stand for one person or account, and how many people stand behind a value.
 
-Such a column may repeat and may have any name, so it is known by its values: they look like names or serial numbers;
-or there are many, each in a few rows; or each goes with one date, as a person does with a date of birth.
+Such a column may repeat and may have any name, so it is known by its values and by the columns that it decides. A
+patient decides a date of birth, where a product decides a price and a zone a borough. In doubt it is taken for people.
 """
 
 import re
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 
 from fewbits.density.tables.data.cells import Cells
+from fewbits.density.tables.data.names import EVERYDAY_WORDS, share_of_names
 
 MIN_PEOPLE = 3  # a value that fewer share could be personal
 FEW_PEOPLE = 5  # with fewer, hardly any value would be shared by enough of them
-MANY_VALUES = 30
+SOME_VALUES, MANY_VALUES = 10, 30
 FEW_ROWS_EACH = 20
+MIN_REPEATS = 20  # rows that repeat a key, to show that it decides another column
+LIKELY_NAMES, SURELY_NAMES = 0.5, 0.8  # see `share_of_names`
+
 NAMED_AS_PERSON = re.compile(
     r"\b(patient|customer|client|employee|member|user|person|student|pupil|subject|participant|respondent|owner|holder"
-    r"|buyer|driver|doctor|physician|nurse|author|guest|tenant|donor|passenger|applicant|account|login)s?( name)?$"
+    r"|buyer|driver|doctor|physician|nurse|author|guest|tenant|donor|passenger|applicant|account|login|manager|teacher"
+    r"|salesperson)s?( name)?$"
 )
-NAMED_AS_THING = re.compile(
-    r"\b(zone|city|town|state|country|county|region|district|station|airport|product|item|brand|model|species|category"
-    r"|type|occupation|language|zip|zipcode|postcode|(zip|post|postal) code)s?( name)?$"
+_PRODUCT_CODE = r"sku|ean|upc|gtin|isbn|asin|barcode|stock ?code"
+_THING = (
+    r"zone|borough|neighbou?rhood|city|town|state|province|country|county|continent|region|district|station|airport"
+    r"|location|origin|destination|store|branch|department|team|product|item|article|part|brand|make|manufacturer|model"
+    r"|colou?r|material|drug|species|category|type|occupation|job|language|zip|zipcode|postcode|(zip|post|postal) code"
 )
+NAMED_AS_THING_CODE = re.compile(rf"\b({_PRODUCT_CODE}|({_PRODUCT_CODE}|{_THING}) ?(code|id|key|no|number))$")
+NAMED_AS_THING = re.compile(rf"\b({_THING})s?( name)?$|{NAMED_AS_THING_CODE.pattern}")
+NAMED_AS_PRODUCT_FACT = re.compile(r"\b(price|msrp|unit cost|(product|item)( name| description)?)$")
+NAMED_AS_BIRTH = re.compile(r"birth|\b(born|dob)\b")
+NAMED_AS_TRAIT = re.compile(rf"{NAMED_AS_BIRTH.pattern}|\b(age|blood (type|group)|ethnicity)$")
+NAMED_AS_SEX = re.compile(r"\b(sex|gender)$")
+
 TIME_OR_BAND = r"\d\d?:\d\d.*|(19|20)\d\d[-/ ]?([QW]\d\d?|[-/]\d\d)|\w{2,9}[-/ ](19|20)\d\d|\d{1,3} ?[-–] ?\d{1,3}"
-NAME_FORMS = (
-    r"(?i:dr|mr|mrs|ms|miss|mx|prof|sir|rev|herr|frau|mme|sra?)\.? \S.*",  # a title
-    r"([A-ZÀ-Þ]\.[ -]?){1,3}[A-ZÀ-Þ].+|[A-ZÀ-Þ]\S+,? ([A-ZÀ-Þ]\. ?){1,3}",  # initials
-    r"[王李张張刘劉陈陳杨楊黄黃赵趙吴吳周徐孙孫马馬朱胡郭何林高罗羅郑鄭梁谢謝宋唐许許韩韓冯馮邓鄧曹彭曾肖田董潘袁蔡].{1,2}",
-    r"(佐藤|鈴木|高橋|田中|伊藤|渡辺|山本|中村|小林|加藤|吉田|山田).{0,4}|[김이박최정강조윤장임한오서신권]..",
-)
-GIVEN_NAMES = frozenset(
-    """aaron adam ahmed aisha alan alex ali alice amanda amir amy ana andrea andrew angela ann anna anne anthony ben
-    barbara betty bob brian carlos carol catherine chen chloe chris christopher claire clara dan daniel dave david
-    deborah diego donald donna edward elena elizabeth ella emily emma eric eva eve fatima frank gary george grace hana
-    hannah hans harry helen henry hiroshi hugo ian ibrahim isabel ivan jack jacob james jan jane jason jean jennifer
-    jessica jim joe john jorge jose joseph joshua juan julia julie karen karl kate kenneth kevin kim kimberly laura lena
-    leo liam linda lisa lucas lucy luis margaret maria marie mark marta martin mary matthew mei melissa mia michael
-    michelle mike mohammed muhammad nancy nicole nina noah olga oliver olivia omar oscar patricia patrick paul pedro
-    peter pierre priya rachel rahul raj rebecca richard robert rosa ruth ryan sam samuel sandra sara sarah scott sofia
-    sophie stephen steven susan thomas tim tom wei william yuki yusuf zoe""".split()  # noqa: SIM905
-)
+PRODUCT_CODE = r"(?i)(sku|prod|item)[-_ ]?\d.*"
+PROPER_NOUN = r"[A-ZÀ-Þ][A-Za-zÀ-ÿ'’-]{3,}"
+SEVERAL_WORDS = r"[^\s\d]+( [^\s\d]+){1,2}"
 
 
-def _look_like_names(texts: pd.Series) -> bool:
-    words = texts[:500].str.casefold().str.findall(r"[^\W\d_]+")
-    has_given_name = np.mean([not GIVEN_NAMES.isdisjoint(name) for name in words])
-    has_form = np.mean([any(re.fullmatch(form, text) for form in NAME_FORMS) for text in texts[:500]])
-    if has_form > 0.5 or (len(texts) >= MIN_PEOPLE and has_given_name >= 0.3):
-        return True
-    two_words = np.mean([2 <= len(name) <= 3 for name in words])
-    return len(texts) > MANY_VALUES and bool(two_words >= 0.9)
+def _share_matching(cells: Cells, pattern: str) -> float:
+    return float(cells.texts[:500].str.fullmatch(pattern).mean())
 
 
-def _look_like_serial_numbers(texts: pd.Series) -> bool:
-    return len(texts) > MANY_VALUES and texts[:500].str.contains(r"\d").mean() >= 0.9
-
-
-def _are_thinly_spread(counts: np.ndarray) -> bool:
-    """Places and products have a few values that take most rows. People have a few rows each."""
+def _are_evenly_spread(counts: np.ndarray) -> bool:
+    """Places and products have a few values that take most rows."""
     n_rows = float(counts.sum())
     effective_values = n_rows * (n_rows - 1) / max(1.0, np.sum(counts * (counts - 1.0)))
-    return len(counts) > MANY_VALUES and n_rows <= FEW_ROWS_EACH * len(counts) and effective_values > len(counts) / 2
+    return effective_values > len(counts) / 2
 
 
 def _decided_values(key: Cells, other: Cells) -> np.ndarray | None:
@@ -72,51 +61,90 @@ def _decided_values(key: Cells, other: Cells) -> np.ndarray | None:
     table = np.full(len(key.values), -1)
     table[keys] = others
     n_repeats = len(keys) - np.sum(table >= 0)
-    if n_repeats < 20:
+    if other is key or n_repeats < MIN_REPEATS:
         return None
-    n_by_chance = n_repeats * (1 - np.sum((other.counts / other.counts.sum()) ** 2))
-    return table if np.sum(table[keys] != others) < 0.1 * n_by_chance else None
+    n_by_chance = n_repeats * (1 - np.sum((np.bincount(others) / len(others)) ** 2))  # of disagreements
+    is_decided = n_by_chance >= MIN_REPEATS / 4 and np.sum(table[keys] != others) < 0.1 * n_by_chance
+    return table if is_decided else None
 
 
-def _has_a_date_each(key: Cells, dates: Sequence[Cells]) -> bool:
-    tables = (_decided_values(key, date) for date in dates)
-    return any(table is not None and len(np.unique(table)) > 0.7 * len(table) for table in tables)
+def _are_products(cells: Cells, decided: Sequence[Cells]) -> bool:
+    """An account decides a price too, but as one of a few plans."""
+    facts = [other for other in decided if NAMED_AS_PRODUCT_FACT.search(other.label)]
+    has_own_fact = any(len(other.values) > len(cells.values) / 4 for other in facts)
+    return has_own_fact or _share_matching(cells, PRODUCT_CODE) >= 0.9
 
 
-def words_stand_for_people(name: str, cells: Cells, dates: Sequence[Cells]) -> bool:
+def _are_unlisted_surnames(cells: Cells, decided: Sequence[Cells]) -> bool:
+    """Proper nouns with about as many rows each, that decide something other than a place or their own code."""
+    words = set(cells.label.split())
+    facts = [other for other in decided if not NAMED_AS_THING.search(other.label)]
+    return (
+        any(words.isdisjoint(other.label.split()) for other in facts)
+        and _share_matching(cells, PROPER_NOUN) >= 0.8
+        and cells.texts.str.casefold().isin(EVERYDAY_WORDS).mean() < 0.3
+        and _are_evenly_spread(cells.counts)
+    )
+
+
+def _are_many_people(cells: Cells) -> bool:
+    has_few_rows_each = cells.counts.mean() <= FEW_ROWS_EACH and _are_evenly_spread(cells.counts)
+    are_serial_numbers = _share_matching(cells, r".*\d.*") >= 0.9
+    return has_few_rows_each or are_serial_numbers or _share_matching(cells, SEVERAL_WORDS) >= 0.9
+
+
+def words_stand_for_people(cells: Cells, others: Sequence[Cells], dates: Sequence[Cells]) -> bool:
+    """The strongest evidence comes first."""
     n_values = len(cells.values)
-    if NAMED_AS_PERSON.search(name):  # a few plain words, such as new and returning, are kinds of people
-        are_plain_words = cells.texts[:10].str.fullmatch("[a-z -]+").all()
-        if n_values > 10 or (n_values >= MIN_PEOPLE and not are_plain_words):
+    if NAMED_AS_PERSON.search(cells.label):  # a few plain words, such as new and returning, are kinds of people
+        are_plain_words = _share_matching(cells, "[a-z -]+") == 1
+        if n_values > SOME_VALUES or (n_values >= MIN_PEOPLE and not are_plain_words):
             return True
-    if n_values >= FEW_PEOPLE and _has_a_date_each(cells, dates):
+
+    candidates = dict.fromkeys([*others, *dates]) if n_values >= FEW_PEOPLE else {}
+    decided = [other for other in candidates if _decided_values(cells, other) is not None]
+    if any(NAMED_AS_BIRTH.search(other.label) for other in decided):
         return True
-    if NAMED_AS_THING.search(name):
+    are_products = _are_products(cells, decided)
+    if not are_products and any(other in dates and len(other.values) > 0.7 * n_values for other in decided):
+        return True
+    if _share_matching(cells, TIME_OR_BAND) == 1:
         return False
-    if cells.texts[:500].str.fullmatch(TIME_OR_BAND).all():
+
+    has_trait = any(NAMED_AS_TRAIT.search(other.label) for other in decided)
+    has_sex = n_values > SOME_VALUES and any(NAMED_AS_SEX.search(other.label) for other in decided)
+    if NAMED_AS_THING.search(cells.label):  # many towns and brands are called after people
+        needed = LIKELY_NAMES if has_trait or has_sex else SURELY_NAMES
+        return n_values >= FEW_PEOPLE and share_of_names(cells.texts) >= needed
+    share = share_of_names(cells.texts)
+    if has_trait or has_sex or (share >= LIKELY_NAMES and share * n_values > 1):
+        return True
+    if are_products:
         return False
-    return _look_like_names(cells.texts) or _look_like_serial_numbers(cells.texts) or _are_thinly_spread(cells.counts)
+    return _are_unlisted_surnames(cells, decided) or (n_values > MANY_VALUES and _are_many_people(cells))
 
 
-def numbers_stand_for_people(
-    name: str, cells: Cells, numbers: np.ndarray, others: Sequence[Cells], has_key: bool
-) -> bool:
+def numbers_stand_for_people(cells: Cells, numbers: np.ndarray, others: Sequence[Cells], has_key: bool) -> bool:
     """Whole numbers that decide another column with no regard to their size are labels, not amounts.
 
     Unless they are consecutive, they could as well be salaries. So they are taken for those if the table `has_key`.
     """
-    if len(numbers) <= MANY_VALUES or NAMED_AS_THING.search(name):
+    if len(numbers) <= SOME_VALUES or NAMED_AS_THING.search(cells.label):
         return False
-    if NAMED_AS_PERSON.search(name) and not name.endswith("s"):  # "passengers" is a count
+    if NAMED_AS_PERSON.search(cells.label) and not cells.label.endswith("s"):  # "passengers" is a count
         return True
-    are_years = np.nanmin(numbers) >= 1800 and np.nanmax(numbers) <= 2100
-    of_one_length = np.nanmin(numbers) >= 10**4 and len(set(np.log10(numbers[numbers > 0]).astype(int))) == 1
-    consecutive = np.nanmax(numbers) - np.nanmin(numbers) < 1.5 * len(numbers)
-    if are_years or not (consecutive or (of_one_length and not has_key and np.mean(numbers % 10 == 0) < 0.5)):
+    if len(numbers) <= MANY_VALUES:  # so few are as likely a code for something else
+        others = [other for other in others if NAMED_AS_TRAIT.search(other.label)]
+    low, high = np.nanmin(numbers), np.nanmax(numbers)
+    are_years = low >= 1800 and high <= 2100
+    are_consecutive = high - low < 1.5 * len(numbers)
+    are_of_one_length = low >= 10**4 and int(np.log10(low)) == int(np.log10(high))
+    could_be_serial = are_of_one_length and not has_key and np.mean(numbers % 10 == 0) < 0.5
+    if are_years or not (are_consecutive or could_be_serial):
         return False
     for other in others:
-        if other is not cells and (table := _decided_values(cells, other)) is not None:
-            ranks = other.values.rank().to_numpy() if other.is_number else other.texts.rank().to_numpy()
+        if (table := _decided_values(cells, other)) is not None:
+            ranks = (other.values if other.is_number else other.texts).rank().to_numpy()
             changes = np.diff(ranks[table[np.argsort(numbers)]])
             if min(np.mean(changes > 0), np.mean(changes < 0)) > 0.15:
                 return True

@@ -6,8 +6,13 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from fewbits.density.tables.data.cells import TRUTHS, Cells, Spelling
-from fewbits.density.tables.data.identifiers import MANY_VALUES, numbers_stand_for_people, words_stand_for_people
-from fewbits.io.tabular.names import name_key
+from fewbits.density.tables.data.identifiers import (
+    MANY_VALUES,
+    NAMED_AS_THING,
+    NAMED_AS_THING_CODE,
+    numbers_stand_for_people,
+    words_stand_for_people,
+)
 
 CATEGORIES = "category", "boolean"
 NUMBERS = "integer", "real", "date"
@@ -22,11 +27,8 @@ NAMED_AS_KEY = re.compile(
 )
 NAMED_AS_CODE = re.compile(r"\b(zip|zipcode|postcode|code)$")
 NAMED_AS_TEXT = re.compile(r"\b(notes?|comments?|remarks?|description|message|text|review|feedback)$")
-CONTACT = r"\S@\S+\.\w|^https?://|[0-9a-fA-F]{8}-[0-9a-fA-F]{4}-|[0-9][-0-9 ]{8}[0-9]"
-
-
-def _name_in_words(cells: Cells) -> str:
-    return name_key(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(cells.column.name)))
+CONTACT = r"\S@\S+\.\w|^https?://"
+LONG_NUMBER = r"[0-9a-fA-F]{8}-[0-9a-fA-F]{4}-|[0-9][-0-9 ]{8}[0-9]"
 
 
 def _of_whole_numbers(name: str, numbers: np.ndarray, counts: np.ndarray) -> str:
@@ -34,6 +36,8 @@ def _of_whole_numbers(name: str, numbers: np.ndarray, counts: np.ndarray) -> str
     low, high = np.abs([numbers.min(), numbers.max()])
     unique = n_distinct >= max(10, 0.95 * counts.sum())
     many = n_distinct > MANY_VALUES
+    if NAMED_AS_THING_CODE.search(name) and not unique:
+        return "category"
     if (NAMED_AS_KEY.search(name) and (unique or many)) or (PERSONAL.search(name) and low > 999):
         return "identifier"
     consecutive = np.ptp(numbers) < 1.2 * n_distinct
@@ -46,7 +50,8 @@ def _of_whole_numbers(name: str, numbers: np.ndarray, counts: np.ndarray) -> str
 
 def _of_words(name: str, cells: Cells) -> str:
     texts, counts = cells.texts, cells.counts
-    if texts.str.contains(CONTACT).mean() > 0.3:
+    personal_forms = CONTACT if NAMED_AS_THING_CODE.search(name) else f"{CONTACT}|{LONG_NUMBER}"
+    if texts.str.contains(personal_forms).mean() > 0.3:
         return "identifier"
     many = len(texts) > MANY_VALUES
     n_words = float(texts.str.count(r"\s+").mean()) + 1
@@ -55,9 +60,8 @@ def _of_words(name: str, cells: Cells) -> str:
         return "text"
     if mostly_new or (n_words >= 4 and (many or np.mean(counts == 1) > 0.5)):
         return "text" if n_words >= 4 else "identifier"
-    if (PERSONAL.search(name) and len(texts) > 5) or (NAMED_AS_KEY.search(name) and many):
-        return "identifier"
-    return "category"
+    is_key = many and NAMED_AS_KEY.search(name) and not NAMED_AS_THING.search(name)
+    return "identifier" if is_key or (PERSONAL.search(name) and len(texts) > 5) else "category"
 
 
 def _holds_numbers(cells: Cells, spelling: Spelling) -> bool:
@@ -72,7 +76,7 @@ def _holds_numbers(cells: Cells, spelling: Spelling) -> bool:
 
 def kind_of(cells: Cells, spelling: Spelling) -> str:
     """As far as the column alone shows."""
-    name = _name_in_words(cells)
+    name = cells.label
     if not name or not len(cells.values) or cells.is_binary or cells.blank.all():
         return "ignored"
     if cells.is_date or cells.are_compact_dates:
@@ -100,14 +104,16 @@ def kinds_of(table: Sequence[Cells], spelling: Spelling, given: Mapping[int, str
         given[c] if c in given and not cells.blank.all() else kind_of(cells, spelling) for c, cells in enumerate(table)
     ]
     dates = [cells for cells, kind in zip(table, kinds) if kind == "date"]
+
+    def near(c: int) -> Sequence[Cells]:
+        return table[max(0, c - NEIGHBOURS) : c + NEIGHBOURS]
+
     for c, cells in enumerate(table):
-        if c not in given and kinds[c] == "category" and words_stand_for_people(_name_in_words(cells), cells, dates):
+        if c not in given and kinds[c] == "category" and words_stand_for_people(cells, near(c), dates):
             kinds[c] = "identifier"
     has_key = any(kind == "identifier" and np.mean(cells.counts > 1) > 0.3 for cells, kind in zip(table, kinds))
     for c, cells in enumerate(table):
-        if c not in given and kinds[c] == "integer":
-            neighbours = table[max(0, c - NEIGHBOURS) : c + NEIGHBOURS]
-            numbers = spelling.lenient().numbers(cells)
-            if numbers_stand_for_people(_name_in_words(cells), cells, numbers, neighbours, has_key):
-                kinds[c], has_key = "identifier", True
+        is_open = c not in given and kinds[c] == "integer"
+        if is_open and numbers_stand_for_people(cells, spelling.lenient().numbers(cells), near(c), has_key):
+            kinds[c], has_key = "identifier", True
     return kinds
