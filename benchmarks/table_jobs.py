@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from harness import alone, header, row, timed
+from harness import alone, header, peak_gib, row, timed
 from sklearn.ensemble import (
     IsolationForest,
     RandomForestClassifier,
@@ -88,18 +88,19 @@ def other_sets(data, seeds):
 def miss_forest(table, seed):
     """Stekhoven and Bühlmann (2012): 100 trees, √p columns a split, until the fillings stop settling."""
     table = in_seconds(table)
-    numeric, holes = np.array([is_number(own) for _, own in table.items()]), table.isna().to_numpy()
-    coded = [(own.to_numpy(float), None) if is_number(own) else pd.factorize(own) for _, own in table.items()]
+    numeric = np.array([is_number(column) for _, column in table.items()])
+    missing = table.isna().to_numpy()
+    coded = [(cells.to_numpy(float), None) if is_number(cells) else pd.factorize(cells) for _, cells in table.items()]
     X = np.column_stack([codes for codes, _ in coded]).astype(float)
-    for c, known in enumerate(~holes.T):
+    for c, known in enumerate(~missing.T):
         X[~known, c] = X[known, c].mean() if numeric[c] else np.bincount(X[known, c].astype(int)).argmax()
     changes = np.array([np.inf, np.inf])
     for _ in range(10):
         before = X.copy()
-        for c in np.argsort(holes.sum(axis=0)):
+        for c in np.argsort(missing.sum(axis=0)):
             forest = RandomForestRegressor(min_samples_leaf=5) if numeric[c] else RandomForestClassifier()
             forest.set_params(max_features="sqrt", n_jobs=-1, random_state=seed)
-            others, gaps = np.delete(X, c, axis=1), holes[:, c]
+            others, gaps = np.delete(X, c, axis=1), missing[:, c]
             X[gaps, c] = forest.fit(others[~gaps], X[~gaps, c]).predict(others[gaps])
         now = np.array([np.sum((X - before)[:, numeric] ** 2), np.sum((before != X)[:, ~numeric])])
         if np.all(now >= changes):
@@ -117,9 +118,12 @@ def imputation_error(method, table, seed):
     hidden = (np.random.default_rng(seed).random(table.shape) < 0.2) & table.notna()
     seconds, filled = timed(lambda: method(table.mask(hidden), seed))
     errors, filled = [], in_seconds(filled)
-    for name, own in in_seconds(table).items():
-        truth, guess = own[hidden[name]], filled[name][hidden[name]]
-        errors.append(np.sqrt(np.mean((truth - guess) ** 2)) / own.std() if is_number(own) else np.mean(truth != guess))
+    for name, column in in_seconds(table).items():
+        truth, guess = column[hidden[name]], filled[name][hidden[name]]
+        if is_number(column):
+            errors.append(np.sqrt(np.mean((truth - guess) ** 2)) / column.std())
+        else:
+            errors.append(np.mean(truth != guess))
     return np.mean(errors), seconds
 
 
@@ -208,11 +212,22 @@ def measured(command, folder):
     return f"{seconds:.0f}", f"{resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20:.2f} GiB"
 
 
+def fit_wide(seed):
+    table = np.random.default_rng(seed).normal(size=(100, 4000)).round(3)
+    seconds, _ = timed(lambda: fb.TableModel(random_state=seed).fit(table))
+    return f"{seconds:.0f}", f"{peak_gib():.2f} GiB"
+
+
+def wide(data, seeds):
+    row("seconds to fit 100 rows of 4,000 columns", *alone(fit_wide, seeds[0]))
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="holds tables/NAME.csv and anomaly/NAME.npz")
     parser.add_argument("--seeds", type=int, nargs="+", default=[10], help="for splits and hidden cells")
-    parser.add_argument("--parts", nargs="+", default=["tuning_sets", "other_sets", "imputation", "taxis", "adult"])
+    parts = ["tuning_sets", "other_sets", "imputation", "taxis", "adult", "wide"]
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     options = parser.parse_args()
     for part in options.parts:
         if fitted := globals()[part](options.data, options.seeds):

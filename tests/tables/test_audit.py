@@ -52,10 +52,10 @@ def test_no_row_is_judged_by_a_model_that_saw_it(steps, monkeypatch):
     steps(1)
     learn, judge, seen, judged = fb.TableModel.learn, fb.TableModel.judge, set(), []
 
-    def learn_and_note(self, survey, schema, train, valid, seed):
+    def learn_and_note(self, survey, parts, seed):
         seen.clear()
-        seen.update(train[:, 0], valid[:, 0])
-        learn(self, survey, schema, train, valid, seed)
+        seen.update(parts.train[:, 0], parts.valid[:, 0])
+        learn(self, survey, parts, seed)
 
     def judge_and_check(self, sheet):
         assert seen.isdisjoint(sheet.values[:, 0])
@@ -84,6 +84,14 @@ def test_the_command_writes_lines_and_a_page_without_people(steps, command, tmp_
     assert "example.com" not in (tmp_path / "findings.html").read_text("utf-8")
     page.goto((tmp_path / "findings.html").as_uri())
     expect(page.locator(".finding", has_text="did you mean 3.70?")).to_contain_text("line 23")
+
+
+def test_columns_with_no_name_do_not_bring_a_left_out_one_onto_the_page(steps, command, tmp_path):
+    steps(1)
+    table = trips(60, 0)[["tip", "rating", "email", "fare", "zone"]]
+    table.to_csv(tmp_path / "a.csv", index=False, header=["", "", "email", "fare", "zone"])
+    assert command("audit", tmp_path / "a.csv", "--out", tmp_path / "a.html", "--quiet")[0] == 0
+    assert "example.com" not in (tmp_path / "a.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize("label", ["Total", None])

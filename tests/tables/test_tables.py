@@ -27,7 +27,7 @@ def customers(n, seed):
         {
             "id": [f"{seed}{i:04}" for i in range(n)],
             "plan": plan,
-            "price": np.round([PLANS[own] for own in plan] * rng.lognormal(0, 0.05, n), 2),
+            "price": np.round([PLANS[name] for name in plan] * rng.lognormal(0, 0.05, n), 2),
             "refund": np.round(rng.lognormal(3, 1, n) * (rng.random(n) < 0.2), 1),
             "seats": rng.poisson(2, n) + (plan == "größer") * 5,
             "active": rng.random(n) < 0.7,
@@ -103,9 +103,9 @@ def test_probabilities_sum_to_one_and_samples_follow_them():
 def test_p_values_are_calibrated_and_the_odd_cell_is_named(model):
     assert 0.01 < np.mean(clone_calibrated(model).p_values(TEST) <= 0.05) < 0.075
     odd = TEST[TEST.plan == "größer"][:20].assign(price=55.0)
-    found = model.explain(odd)
-    assert found.p_value.max() < 0.05 and set(found.odd_column) == {"price"}
-    np.testing.assert_allclose(found.expected.astype(float), 90, rtol=0.1)
+    result = model.explain(odd)
+    assert result.p_value.max() < 0.05 and set(result.odd_column) == {"price"}
+    np.testing.assert_allclose(result.expected.astype(float), 90, rtol=0.1)
 
 
 def clone_calibrated(model):
@@ -115,30 +115,30 @@ def clone_calibrated(model):
 @pytest.mark.parametrize("column", ["price", "refund", "seats"])
 def test_a_far_number_scores_worse_the_farther_it_is(model, column):
     for sign in 1, -1:
-        found = model.explain(TEST.iloc[[0] * 6].assign(**{column: sign * 10.0 ** np.array([4, 5, 7, 12, 30, 100])}))
-        assert np.isfinite(found.log_probability).all() and np.all(np.diff(found.log_probability) < 0)
-        assert np.all(np.diff(found.p_value) <= 0) and set(found.odd_column) == {column}
+        result = model.explain(TEST.iloc[[0] * 6].assign(**{column: sign * 10.0 ** np.array([4, 5, 7, 12, 30, 100])}))
+        assert np.isfinite(result.log_probability).all() and np.all(np.diff(result.log_probability) < 0)
+        assert np.all(np.diff(result.p_value) <= 0) and set(result.odd_column) == {column}
 
 
-def test_holes_are_filled_from_later_columns_too(model):
-    holed = TEST.assign(plan=TEST.plan.mask(TEST.index % 2 == 0), price=TEST.price.mask(TEST.index % 2 == 1))
-    filled = model.impute(holed)
+def test_missing_cells_are_filled_from_later_columns_too(model):
+    with_gaps = TEST.assign(plan=TEST.plan.mask(TEST.index % 2 == 0), price=TEST.price.mask(TEST.index % 2 == 1))
+    filled = model.impute(with_gaps)
     assert np.mean(filled.plan == TEST.plan) > 0.99 and np.median(abs(filled.price / TEST.price - 1)[1::2]) < 0.06
-    pd.testing.assert_frame_equal(filled.mask(holed.isna()), holed)
-    first, second = model.impute(holed, draws=2, random_state=0)
+    pd.testing.assert_frame_equal(filled.mask(with_gaps.isna()), with_gaps)
+    first, second = model.impute(with_gaps, draws=2, random_state=0)
     assert np.mean(first.plan == TEST.plan) > 0.97 and np.mean(first.price != second.price) > 0.4
-    assert np.mean(model.complete(holed, 0).plan[::2] == TEST.plan[::2]) < 0.5
+    assert np.mean(model.complete(with_gaps, 0).plan[::2] == TEST.plan[::2]) < 0.5
 
 
 def test_samples_have_the_types_and_shapes_of_the_data(model, saved):
     assert model.sample(1000, 0).price.isna().mean() == pytest.approx(1 / 9, abs=0.04)
-    drawn = model.sample(1000, 0, gaps=False)
-    assert drawn[["id", "note"]].isna().all(axis=None) and b"enough" not in saved.read_bytes()
-    assert drawn.dtypes[1:-1].equals(TRAIN.dtypes[1:-1]) and drawn.price.equals(drawn.price.round(2))
-    assert np.mean(drawn.refund == 0) == pytest.approx(0.8, abs=0.06) and drawn.refund.min() == 0
-    assert all(stats.ks_2samp(drawn[name], TEST[name]).statistic < 0.1 for name in ("price", "seats", "joined"))
+    sampled = model.sample(1000, 0, gaps=False)
+    assert sampled[["id", "note"]].isna().all(axis=None) and b"enough" not in saved.read_bytes()
+    assert sampled.dtypes[1:-1].equals(TRAIN.dtypes[1:-1]) and sampled.price.equals(sampled.price.round(2))
+    assert np.mean(sampled.refund == 0) == pytest.approx(0.8, abs=0.06) and sampled.refund.min() == 0
+    assert all(stats.ks_2samp(sampled[name], TEST[name]).statistic < 0.1 for name in ("price", "seats", "joined"))
     assert np.mean(model.sample(200, 0, given={"price": 90}).plan == "größer") > 0.95
-    pd.testing.assert_frame_equal(fb.load(saved).sample(1000, 0, gaps=False), drawn)
+    pd.testing.assert_frame_equal(fb.load(saved).sample(1000, 0, gaps=False), sampled)
     with pytest.raises(fb.InputError, match="'gold' is not a value"):
         model.sample(given={"plan": "gold"})
 
@@ -209,11 +209,11 @@ def test_the_commands_keep_cells_and_write_no_formula(tmp_path, command, monkeyp
     for words in ("score", "m", "a.csv"), ("impute", "m", "a.csv"), ("sample", "m", "--given", "plan==basic()"):
         for suffix in "csv", "parquet":
             assert command(*words, "--out", f"{words[0]}.{suffix}")[0] == 0
-    typed, scored, filled, drawn = (records(tmp_path / f"{name}.csv") for name in ("a", "score", "impute", "sample"))
+    typed, scored, filled, sampled = (records(tmp_path / f"{name}.csv") for name in ("a", "score", "impute", "sample"))
     assert [row[:8] for row in scored] == typed and scored[0][8:] == list(pd.read_parquet("score.parquet"))[8:]
     changes = {(old, new) for pair in zip(typed, filled, strict=True) for old, new in zip(*pair) if old != new}
     assert {old for old, _ in changes} == {""} and ("", "'=basic()") in changes
-    assert {row[1] for row in drawn[1:]} == {"'=basic()"} and not any(row[-1].startswith("=") for row in scored)
+    assert {row[1] for row in sampled[1:]} == {"'=basic()"} and not any(row[-1].startswith("=") for row in scored)
     assert command("impute", "m", "score.parquet", "--draws", 2, "--out", "draws.tsv")[0] == 0
     assert pd.read_csv("draws.tsv", sep="\t").draw.value_counts().tolist() == [300, 300]
     assert command("report", "m", "a.csv", "--out", "page.html")[0] == 0

@@ -81,7 +81,7 @@ def _oddest(model: TableModel, sheet: Sheet, scores: np.ndarray, terms: np.ndarr
     n_flagged = int(np.sum(p_values <= LEVEL))
     ranked = np.argsort(-scores, kind="stable")
     rows = ranked[worst[ranked] >= 0][: np.clip(n_flagged, FIRST_FINDINGS, DESCRIBED_ROWS)]
-    findings = describe_cells(model, sheet, rows, worst[rows]).assign(p_value=p_values[rows])
+    findings = describe_cells(model.joint, sheet, rows, worst[rows]).assign(p_value=p_values[rows])
     return entries_of(findings, sheet.frame, sheet.positions), max(0, n_flagged - len(rows))
 
 

@@ -9,19 +9,18 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fewbits.density.calibration import LEVEL, held_out_sizes, split_by_hash
+from fewbits.density.calibration import LEVEL
 from fewbits.density.tables.data.cells import Name
-from fewbits.density.tables.data.frames import Sheet, Table, as_frame
+from fewbits.density.tables.data.frames import Table, as_frame
 from fewbits.density.tables.data.kinds import LEFT_OUT
 from fewbits.density.tables.data.survey import Survey
 from fewbits.density.tables.findings import describe_cells
 from fewbits.density.tables.inference.ranking import worst_columns
 from fewbits.density.tables.model import TableModel
-from fewbits.density.tables.schema import Schema
+from fewbits.density.tables.splits import FOLDS, folds, split_without
 from fewbits.estimator import seed_from
 from fewbits.runtime.progress import progress
 
-FOLDS = 3
 NOTABLE = 12.0  # nats: a cell this surprising is listed however many rows are worse
 COLUMNS = ["row", "column", "found", "expected", "reason", "p_value"]
 
@@ -32,27 +31,14 @@ class Audit:
     findings: pd.DataFrame
     kinds: dict[Name, str]
     rules: pd.DataFrame
-
-    @property
-    def modelled(self) -> list[int]:
-        """The positions of the columns that were not left out."""
-        return [position for position, kind in enumerate(self.kinds.values()) if kind not in LEFT_OUT]
-
-
-def _folds(survey: Survey, seed: int) -> list[np.ndarray]:
-    size = len(survey.frame) // FOLDS
-    split = split_by_hash(survey.hashes(), seed, size, size)
-    return [split.train, split.valid, split.calibration]
+    modelled: list[int]  # the positions of the columns that were not left out
 
 
 def _judge_fold(model: TableModel, survey: Survey, fold: np.ndarray, seed: int) -> tuple[np.ndarray, pd.DataFrame]:
     """The fold's scores, and its likely findings with the scores of their rows."""
-    others = np.setdiff1d(np.arange(len(survey.frame)), fold)
-    split = split_by_hash(survey.hashes()[others], seed, max(1, held_out_sizes(len(others))[0]), 0)
-    schema, values = Schema.of_survey(survey, others)
-    model.learn(survey, schema, values[others[split.train]], values[others[split.valid]], seed)
-
-    sheet = Sheet(survey.frame.iloc[fold], schema.columns, survey.spelling)
+    parts = split_without(survey, fold, seed)
+    model.learn(survey, parts, seed)
+    sheet = parts.unseen
     scores, terms = model.judge(sheet)
     worst, rows = worst_columns(terms), np.arange(len(fold))
     is_notable = terms[rows, worst] >= NOTABLE
@@ -61,7 +47,7 @@ def _judge_fold(model: TableModel, survey: Survey, fold: np.ndarray, seed: int) 
     listed[rows[chosen], worst[chosen]] = True
 
     rows, columns = np.nonzero(listed)
-    findings = describe_cells(model, sheet, rows, columns)
+    findings = describe_cells(model.joint, sheet, rows, columns)
     is_unreadable = np.isnan(sheet.values[rows, columns])
     findings["row"] = survey.rows[fold[rows]]
     findings["score"] = np.where(is_unreadable, np.inf, scores[rows])
@@ -81,11 +67,13 @@ def _of_totals(frame: pd.DataFrame, survey: Survey) -> pd.DataFrame:
 def run_audit(table: Table, model: TableModel, verbose: bool = False) -> Audit:
     """`model` is unfitted, and holds the options."""
     model.check_options()
-    frame, seed = as_frame(table, model.encoding, model.header), seed_from(model.random_state)
+    frame = as_frame(table, model.encoding, model.header)
+    seed = seed_from(model.random_state)
     survey = Survey(frame, model.kinds or {}, model.spelling().lenient())
-    scores, parts = [], [_of_totals(frame, survey)] if survey.totals else []
+    scores = []
+    parts = [_of_totals(frame, survey)] if survey.totals else []
     with progress("Auditing", verbose) as update:
-        for number, fold in enumerate(_folds(survey, seed), 1):
+        for number, fold in enumerate(folds(survey, seed), 1):
             fold_scores, fold_findings = _judge_fold(model, survey, fold, seed)
             scores.append(fold_scores)
             parts.append(fold_findings)
@@ -95,7 +83,8 @@ def run_audit(table: Table, model: TableModel, verbose: bool = False) -> Audit:
     ordered = np.sort(np.concatenate(scores))
     findings["p_value"] = 1 - ordered.searchsorted(findings["score"]) / len(ordered)
     findings = findings[(findings["p_value"] <= LEVEL) | (findings["term"] >= NOTABLE)]
-    return Audit(frame, findings[COLUMNS].reset_index(drop=True), model.kinds_, model.rules_)
+    modelled = [position for position, kind in enumerate(survey.kinds) if kind not in LEFT_OUT]
+    return Audit(frame, findings[COLUMNS].reset_index(drop=True), model.kinds_, model.rules_, modelled)
 
 
 def audit(

@@ -1,14 +1,16 @@
-"""Why a cell stands out, in plain words."""
+"""What was expected in a cell that stands out, and why it does, in plain words."""
 
 import numpy as np
 import pandas as pd
+from pandas.api.extensions import ExtensionArray
 
 from fewbits.density.tables.data.categories import Categories
 from fewbits.density.tables.data.cells import Cells
 from fewbits.density.tables.data.frames import Sheet
 from fewbits.density.tables.data.numbers import DAY, Numbers
 from fewbits.density.tables.data.scales import is_multiple
-from fewbits.density.tables.model import TableModel
+from fewbits.density.tables.inference.joint import Joint
+from fewbits.density.tables.inference.ranking import worst_columns
 from fewbits.density.tables.rules import Formula, Lookup, Order, Rule
 from fewbits.density.tables.schema import Schema
 
@@ -25,12 +27,12 @@ def _text(sheet: Sheet, c: int, value: float) -> str:
     return sheet.spelled(c, np.array([value]))[0]
 
 
-def _of_unreadable(sheet: Sheet, c: int, found: str) -> str:
+def _of_unreadable(sheet: Sheet, c: int, text: str) -> str:
     if sheet.columns[c].kind == "date":
         return "not a date"
-    repaired = found.translate(LOOKALIKES)
-    is_number = any(map(str.isdecimal, found)) and Cells(pd.Series([repaired])).maybe_numeric.any()
-    return f"not a number; did you mean {repaired}?" if is_number and repaired != found else "not a number"
+    repaired = text.translate(LOOKALIKES)
+    is_number = any(map(str.isdecimal, text)) and Cells(pd.Series([repaired])).maybe_numeric.any()
+    return f"not a number; did you mean {repaired}?" if is_number and repaired != text else "not a number"
 
 
 def _of_rule(sheet: Sheet, rule: Rule, row: np.ndarray, c: int, expected: float) -> str:
@@ -55,11 +57,8 @@ def _of_number(sheet: Sheet, column: Numbers, c: int, value: float, expected: fl
     ratio = value / expected if expected and not column.origin else 0
     power = round(np.log10(ratio)) if 0 < ratio < 1e7 else 0
     if power and abs(np.log10(ratio) - power) < 0.15:
-        return (
-            f"about {10**power:,} times the expected value"
-            if power > 0
-            else f"about 1/{10**-power:,} of the expected value"
-        )
+        factor = f"{10**power:,} times" if power > 0 else f"1/{10**-power:,} of"
+        return f"about {factor} the expected value"
     if not column.in_range(np.array(value)):
         return f"{'above' if value > column.high else 'below'} the column's usual range"
     reason = f"{'high' if value > expected else 'low'} for this row"
@@ -92,15 +91,30 @@ def _reason(sheet: Sheet, schema: Schema, r: int, c: int, expected: float) -> st
     return "an unusual day or time for this row"
 
 
-def describe_cells(model: TableModel, sheet: Sheet, rows: np.ndarray, columns: np.ndarray) -> pd.DataFrame:
+def _expected(joint: Joint, sheet: Sheet, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    intended = sheet.intended[rows, columns]
+    return np.where(np.isnan(intended), joint.expected(sheet.values[rows], columns), intended)
+
+
+def worst_cells(joint: Joint, sheet: Sheet, terms: np.ndarray) -> tuple[ExtensionArray, ExtensionArray]:
+    """For each row, the name of the column with the largest term, and the value expected there."""
+    worst = worst_columns(terms)
+    expected = _expected(joint, sheet, np.arange(len(worst)), worst)
+    names, texts = np.full((2, len(worst)), None)
+    for c in np.unique(worst[worst >= 0]).tolist():
+        names[worst == c] = sheet.name(c)
+        texts[worst == c] = sheet.spelled(c, expected[worst == c])
+    return pd.array(names, "string"), pd.array(texts, "string")
+
+
+def describe_cells(joint: Joint, sheet: Sheet, rows: np.ndarray, columns: np.ndarray) -> pd.DataFrame:
     """The `row` and `column` of some cells, what was `found` and `expected` there, and the `reason`."""
-    expected, schema = model.expected(sheet, rows, columns), model.joint.schema
     records = []
-    for r, c, value in zip(rows.tolist(), columns.tolist(), expected.tolist()):
-        cells = sheet.cells[c]
-        found = str(cells.texts[cells.codes[r]])
-        reason = (
-            _of_unreadable(sheet, c, found) if np.isnan(sheet.values[r, c]) else _reason(sheet, schema, r, c, value)
-        )
-        records.append((r, sheet.name(c), found, _text(sheet, c, value), reason))
+    for r, c, expected in zip(rows.tolist(), columns.tolist(), _expected(joint, sheet, rows, columns).tolist()):
+        text = str(sheet.cells[c].texts[sheet.cells[c].codes[r]])
+        if np.isnan(sheet.values[r, c]):
+            reason = _of_unreadable(sheet, c, text)
+        else:
+            reason = _reason(sheet, joint.schema, r, c, expected)
+        records.append((r, sheet.name(c), text, _text(sheet, c, expected), reason))
     return pd.DataFrame(records, columns=["row", "column", "found", "expected", "reason"]).astype({"row": int})

@@ -8,36 +8,33 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
-import torch
 from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
-from torch import Tensor
 
-from fewbits.density.calibration import halved_sizes, p_values_among, split_by_hash, warn_if_unable_to_flag
+from fewbits.density.calibration import warn_if_unable_to_flag
 from fewbits.density.tables.data.categories import Categories
 from fewbits.density.tables.data.cells import Name, Spelling
 from fewbits.density.tables.data.frames import Sheet, Table, as_frame, classes_of, given_row, typed
 from fewbits.density.tables.data.kinds import KINDS, LEFT_OUT
 from fewbits.density.tables.data.survey import Survey
+from fewbits.density.tables.findings import worst_cells
 from fewbits.density.tables.inference.block import Sampler
-from fewbits.density.tables.inference.closeness import n_compared, nearest_distances
+from fewbits.density.tables.inference.closeness import closeness
 from fewbits.density.tables.inference.joint import Joint
-from fewbits.density.tables.inference.ranking import Ranking, worst_columns
+from fewbits.density.tables.inference.ranking import Ranking, p_values_of
 from fewbits.density.tables.network import TableNetwork
-from fewbits.density.tables.schema import Schema, codec_from, without_wild
-from fewbits.density.tables.training import Settings, encode_for_training, task_loss
+from fewbits.density.tables.schema import Schema, codec_from
+from fewbits.density.tables.splits import Parts, split_held_out, split_table
+from fewbits.density.tables.training import Settings, Tasks
 from fewbits.density.torch_density import TorchDensity
 from fewbits.estimator import Seed, options, seed_from
-from fewbits.io.model_files import digest
 from fewbits.io.outputs import Json, Location
 from fewbits.io.tabular.cells import inert
 from fewbits.io.tabular.names import places_of
 from fewbits.runtime.errors import InputError, check_amount, check_choice, check_count
 from fewbits.runtime.memory import require_memory
 from fewbits.runtime.progress import console
-from fewbits.training import ranks
 
-TIE_BREAK = 0.04  # so small that the least p-value of twenty rows stays below 0.05
 NO_P_VALUES = (
     "this model was saved by fewbits 0.2.0, which ranked rows in another way, so it has no p-values. Fit it again, or "
     "call calibrate() with ordinary rows that it was not fitted on."
@@ -122,12 +119,15 @@ class TableModel(TransformerMixin, TorchDensity[TableNetwork]):
     def spelling(self) -> Spelling:
         return Spelling(self.decimal, self.day_first, self.missing or ())
 
+    def _read(self, X: Table) -> pd.DataFrame:
+        return as_frame(X, self.encoding, self.header)
+
     def sheet(self, X: Table | Sheet, spelling: Spelling | None = None) -> Sheet:
         """X, read. Every method takes the result in place of X."""
         self._require_fit()
         if isinstance(X, Sheet):
             return X
-        return Sheet(as_frame(X, self.encoding, self.header), self._schema.columns, spelling or self.spelling())
+        return Sheet(self._read(X), self._schema.columns, spelling or self.spelling())
 
     def fit(self, X: Table, y: object = None, X_valid: Table | None = None, checkpoint: Location | None = None) -> Self:
         """Learn from the rows of X, missing cells and all.
@@ -136,50 +136,30 @@ class TableModel(TransformerMixin, TorchDensity[TableNetwork]):
         """
         self.check_options()
         seed = self._resumable_seed(checkpoint)
-        survey = Survey(frame := as_frame(X, self.encoding, self.header), self.kinds or {}, self.spelling())
+        frame = self._read(X)
+        survey = Survey(frame, self.kinds or {}, self.spelling())
         for row in survey.totals:
             place = f"{frame.index.name or 'row'} {frame.index[row]}"
             logging.getLogger("fewbits").warning(f"{place} is a row of totals, and is left out.")
 
         if X_valid is None:
-            split = survey.split(seed)
-            seen = np.union1d(split.train, split.valid)
-            schema, values = Schema.of_survey(survey, seen)
-            train, valid = values[split.train], values[split.valid]
-            calibration = Sheet(survey.frame.iloc[split.calibration], schema.columns, survey.spelling)
+            parts = split_table(survey, seed)
         else:
-            schema, train = Schema.of_survey(survey, np.arange(len(survey.frame)))
-            held_out = Sheet(as_frame(X_valid, self.encoding, self.header), schema.columns, self.spelling())
-            if len(held_out.values) < 2:
-                raise InputError("X_valid needs at least two rows: one to validate and one to calibrate.")
-            hashes = pd.util.hash_pandas_object(pd.DataFrame(held_out.values), index=False).to_numpy()
-            split = split_by_hash(hashes, seed, *halved_sizes(len(hashes)))
-            valid = held_out.values[split.valid]
-            calibration = Sheet(held_out.frame.iloc[split.calibration], schema.columns, held_out.spelling)
+            parts = split_held_out(survey, self._read(X_valid), self.spelling(), seed)
 
-        self.learn(survey, schema, train, valid, seed, checkpoint)
-        self.calibrate(calibration)
+        self.learn(survey, parts, seed, checkpoint)
+        self.calibrate(parts.unseen)
         self.trained_on_ = {
-            "rows": len(train),
-            "validation_rows": len(valid),
-            "calibration_rows": len(split.calibration),
+            "rows": len(parts.train),
+            "validation_rows": len(parts.valid),
+            "calibration_rows": len(parts.unseen.values),
         }
-        real = np.r_[calibration.values, valid][: n_compared(train)]
-        sampled = self.joint.sample(len(real), sampler_for(0))
-        distances = nearest_distances(schema.columns, np.r_[sampled, real], train)
-        self.closeness_ = dict(zip(("drawn", "held_out"), np.split(distances, 2)))
+        self.closeness_ = closeness(self.joint, parts.train, np.r_[parts.unseen.values, parts.valid], sampler_for(0))
         return self
 
-    def learn(
-        self,
-        survey: Survey,
-        schema: Schema,
-        train: np.ndarray,
-        valid: np.ndarray,
-        seed: int,
-        checkpoint: Location | None = None,
-    ) -> None:
+    def learn(self, survey: Survey, parts: Parts, seed: int, checkpoint: Location | None = None) -> None:
         """The part of `fit` that an audit needs too: the network and the ranking, with no p-values."""
+        schema, n_rows = parts.schema, len(parts.train)
         self._schema, self.schema_, self.n_features_in_ = schema, schema.stored(), len(survey.kinds)
         modelled = iter(schema.columns)
         self.columns_: list[Json] = [
@@ -189,35 +169,22 @@ class TableModel(TransformerMixin, TorchDensity[TableNetwork]):
         if self.verbose:
             self._announce()
 
-        settings = Settings.for_shape(len(train), len(schema.variables))
+        settings = Settings.for_shape(n_rows, len(schema.variables))
         settings.width = self.width or settings.width
         settings.dropout = settings.dropout if self.dropout is None else self.dropout
         self.settings_ = asdict(settings)
         self._default_steps, self._weight_decay = settings.steps, settings.decay
-        batch_size = self.batch_size or min(len(train), int(settings.tasks))
-        copies = max(1, round(settings.tasks / len(train)))
-        cells, valid_cells = (
-            encode_for_training(schema, without_wild(schema.columns, rows), np.isnan(rows)) for rows in (train, valid)
+        tasks = Tasks(schema, settings, parts.train, parts.valid)
+        self.history_ = self._train(
+            np.arange(n_rows),
+            batch_size=self.batch_size or min(n_rows, int(settings.tasks)),
+            loss=lambda batch, seed: tasks.loss(self._module, batch, seed),
+            validate=lambda: tasks.validation_loss(self._module),
+            seed=seed,
+            checkpoint=checkpoint,
+            data_digest=tasks.digest,
+            prepare=lambda network: network.start_from(tasks.train[:, :, 0]),
         )
-        valid_tasks = valid_cells.repeat(int(np.ceil(settings.tasks / len(valid))), axis=0)
-
-        def loss(batch: np.ndarray, seed: int) -> Tensor:
-            part, weight = ranks.share_of(len(batch) * copies)
-            tasks = cells[batch].repeat(copies, axis=0)
-            return task_loss(schema, self._module, tasks, seed, part, settings.noise) * weight
-
-        @torch.no_grad()
-        def validate() -> float:
-            return float(task_loss(schema, self._module, valid_tasks, 0))
-
-        def data_digest() -> str:
-            return digest(None, {"train": cells, "valid": valid_cells})
-
-        def prepare(network: TableNetwork) -> None:
-            network.start_from(cells[:, :, 0])
-
-        rows = np.arange(len(train))
-        self.history_ = self._train(rows, batch_size, loss, validate, seed, checkpoint, data_digest, prepare)
         self.ranking_ = vars(Joint(schema, self.network).fit_ranking(seed))
         self.calibration_ = np.empty(0)
 
@@ -255,11 +222,7 @@ class TableModel(TransformerMixin, TorchDensity[TableNetwork]):
 
     def p_values_for(self, scores: np.ndarray) -> np.ndarray:
         """Of outlier scores; NaN for a model with no calibration."""
-        if not len(self.calibration_):
-            return np.full(len(scores), np.nan)
-        # A fraction of one rank is added, so that rows beyond all the held-out ones are still in order.
-        fraction = np.arctan2(10, scores) / np.pi / (len(self.calibration_) + 1)
-        return np.minimum(p_values_among(self.calibration_, -scores) + fraction * TIE_BREAK, 1)
+        return p_values_of(scores, self.calibration_)
 
     def _require_p_values(self) -> None:
         self._require_fit()
@@ -283,19 +246,8 @@ class TableModel(TransformerMixin, TorchDensity[TableNetwork]):
             {"log_probability": self.score_samples(sheet), "p_value": self.p_values_for(scores)}, sheet.frame.index
         )
         if columns:
-            worst = worst_columns(terms)
-            expected = self.expected(sheet, np.arange(len(worst)), worst)
-            names, texts = np.full((2, len(worst)), None)
-            for c in np.unique(worst[worst >= 0]).tolist():
-                names[worst == c] = sheet.name(c)
-                texts[worst == c] = sheet.spelled(c, expected[worst == c])
-            table["odd_column"], table["expected"] = pd.array(names, "string"), pd.array(texts, "string")
+            table["odd_column"], table["expected"] = worst_cells(self.joint, sheet, terms)
         return table
-
-    def expected(self, sheet: Sheet, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """The values that some cells should hold."""
-        intended = sheet.intended[rows, columns]
-        return np.where(np.isnan(intended), self.joint.expected(sheet.values[rows], columns), intended)
 
     def impute(
         self, X: Table | Sheet, draws: int | None = None, random_state: Seed = None
@@ -316,7 +268,8 @@ class TableModel(TransformerMixin, TorchDensity[TableNetwork]):
 
     def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> np.ndarray:
         self._require_fit()
-        names = [f"x{name}" if isinstance(name, int) else name for name in self.kinds_]
+        names = [column["name"] for column in self.columns_]
+        names = [f"x{name}" if isinstance(name, int) else name for name in names]
         return np.array(names if input_features is None else input_features, object)
 
     def complete(self, X: Table | Sheet, random_state: Seed = None, temperature: float = 1.0) -> pd.DataFrame:
@@ -331,7 +284,7 @@ class TableModel(TransformerMixin, TorchDensity[TableNetwork]):
         if self.kinds_[name] in LEFT_OUT:
             raise InputError(f"{name!r} was left out as {self.kinds_[name]}. Fit with another kind for it in kinds.")
         c = [column.name for column in self._schema.columns].index(name)
-        return Sheet(as_frame(X, self.encoding, self.header), self._schema.columns, self.spelling(), without=c), c
+        return Sheet(self._read(X), self._schema.columns, self.spelling(), without=c), c
 
     def predict(self, X: Table, column: Name) -> pd.Series:
         """One column's likeliest category or mean number in each row, from the other cells. X need not have it."""

@@ -4,13 +4,16 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from fewbits.density.tables.data.numbers import Numbers
 from fewbits.density.tables.network import TableNetwork
 from fewbits.density.tables.rules import Equation
-from fewbits.density.tables.schema import Schema
+from fewbits.density.tables.schema import Schema, without_wild
 from fewbits.density.vectors.networks.any_order import random_masks
+from fewbits.io.model_files import digest
+from fewbits.training import ranks
 from fewbits.training.devices import to_device
 
 ORDERED_SHARE = 0.3  # of the tasks follow the schema's order, which scoring and sampling use
@@ -48,8 +51,10 @@ class Settings:
         )
 
 
-def encode_for_training(schema: Schema, values: np.ndarray, missing: np.ndarray) -> np.ndarray:
+def _encoded(schema: Schema, values: np.ndarray) -> np.ndarray:
     """(rows, variables, 3). A remainder that is wild or breaks its rule is not learned from, nor is its target."""
+    missing = np.isnan(values)
+    values = without_wild(schema.columns, values)
     states = schema.expand(values)
     for t, variable in enumerate(schema.variables):
         equation = schema.equation_for(variable.column)
@@ -61,7 +66,7 @@ def encode_for_training(schema: Schema, values: np.ndarray, missing: np.ndarray)
     return np.stack([variable.codec.encode(states[:, t]).T for t, variable in enumerate(schema.variables)], axis=1)
 
 
-def _tasks(schema: Schema, known: np.ndarray, generator: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def _masks(schema: Schema, known: np.ndarray, generator: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """Which variables each row sees, and the weight of each other one's loss."""
     seen, weights = random_masks(generator, len(known), known.shape[1], int(ORDERED_SHARE * len(known)))
     if schema.missing:  # only sampling sees the pattern, and it asks for it when little else is known
@@ -80,13 +85,13 @@ def _tasks(schema: Schema, known: np.ndarray, generator: np.random.Generator) ->
     return seen, weights
 
 
-def task_loss(
+def _loss(
     schema: Schema, network: TableNetwork, cells: np.ndarray, seed: int, part: slice = slice(None), noise: float = 0.0
 ) -> Tensor:
     """An estimate of the mean −log p of the encoded rows, or this `part` of its sum."""
     generator = np.random.default_rng(seed)
     cells = generator.permutation(cells)
-    seen, weights = _tasks(schema, cells[:, :, 0] >= 0, generator)
+    seen, weights = _masks(schema, cells[:, :, 0] >= 0, generator)
     jitter = np.zeros_like(cells)
     jitter[:, :, 1] = noise * generator.standard_normal(seen.shape, np.float32)
 
@@ -94,3 +99,25 @@ def task_loss(
         return to_device(np.ascontiguousarray(array[part].T), network.bias.device)
 
     return (network(on_device(cells), on_device(seen), on_device(jitter)) * on_device(weights)).sum() / len(cells)
+
+
+class Tasks:
+    """The encoded rows. In a small table each row is set several tasks a step, so that the gradient is as steady."""
+
+    def __init__(self, schema: Schema, settings: Settings, train: np.ndarray, valid: np.ndarray) -> None:
+        self.schema, self.noise = schema, settings.noise
+        self.train, self.valid = _encoded(schema, train), _encoded(schema, valid)
+        self.train_copies = max(1, round(settings.tasks / len(train)))
+        self.valid_copies = int(np.ceil(settings.tasks / len(valid)))
+
+    def loss(self, network: TableNetwork, batch: np.ndarray, seed: int) -> Tensor:
+        part, weight = ranks.share_of(len(batch) * self.train_copies)
+        cells = self.train[batch].repeat(self.train_copies, axis=0)
+        return _loss(self.schema, network, cells, seed, part, self.noise) * weight
+
+    @torch.no_grad()
+    def validation_loss(self, network: TableNetwork) -> float:
+        return float(_loss(self.schema, network, self.valid.repeat(self.valid_copies, axis=0), 0))
+
+    def digest(self) -> str:
+        return digest(None, {"train": self.train, "valid": self.valid})

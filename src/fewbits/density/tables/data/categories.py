@@ -71,10 +71,10 @@ class Categories:
         common = common[n_people[common] >= needed][:MAX_CATEGORIES]
 
         texts = keys[common].tolist()
-        right = common[nearest_spellings(texts, texts)]
+        nearest = nearest_spellings(texts, texts)
         seldom = counts[common] <= max(10, 0.002 * counts.sum())
-        has_neighbour = nearest_spellings(texts, texts) >= 0
-        common = common[~(has_neighbour & seldom & (counts[right] >= TYPO_RATIO * counts[common]))]
+        misspelt = (nearest >= 0) & seldom & (counts[common[nearest]] >= TYPO_RATIO * counts[common])
+        common = common[~misspelt]
 
         by_count = np.argsort(-cells.counts, kind="stable")
         usual_spelling = by_count[np.unique(key_of_value[by_count], return_index=True)[1]][common]

@@ -20,6 +20,7 @@ from fewbits.runtime.errors import InputError
 TRUTHS = dict.fromkeys(("true", "yes", "t", "y", "1"), True) | dict.fromkeys(("false", "no", "f", "n", "0"), False)
 COMPACT_DATE = "%Y%m%d"
 NAMED_AS_PLACE = re.compile(r"region|country|continent|market|territory", re.IGNORECASE)
+ADVICE = "Correct it, or name it in --missing. `fewbits audit` lists all such cells"
 Name = str | int
 Marker = str | float
 EPOCH, SECOND = pd.Timestamp(0, unit="s", tz="UTC"), pd.Timedelta(1, "s")
@@ -203,8 +204,7 @@ class Spelling:
             cells.refuse(unclear, "has a comma for decimals or for thousands. Give --decimal , or --decimal .")
             mark = "."
         if self.strict:
-            advice = "Correct it, or name it in --missing. `fewbits audit` lists all such cells"
-            cells.refuse(~cells.numeric[mark] & ~cells.blank, f"is not a number like the others. {advice}")
+            cells.refuse(~cells.numeric[mark] & ~cells.blank, f"is not a number like the others. {ADVICE}")
         return mark
 
     def numbers(self, cells: Cells, usual: str | None = None) -> np.ndarray:
@@ -232,8 +232,7 @@ class Spelling:
         tied = [form for form in readings if n_read[form] == max(n_read.values())]
         best = tied[0]
         if self.strict:
-            advice = "Correct it, or name it in --missing. `fewbits audit` lists all such cells"
-            cells.refuse(np.isnan(readings[best]) & ~cells.blank, f"is not a date like the others. {advice}")
+            cells.refuse(np.isnan(readings[best]) & ~cells.blank, f"is not a date like the others. {ADVICE}")
         dotted = [form for form in tied if form.startswith("%d.")]  # nobody puts the month first with dots
         if self.day_first is not None:
             best = next((form for form in tied if form.startswith("%d") == self.day_first), best)

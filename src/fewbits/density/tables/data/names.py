@@ -1,4 +1,4 @@
-"""Whether texts are people's names: by their form, or by Faker's lists of given names and surnames in many languages."""
+"""Whether texts are people's names: by their form, or by Faker's lists of names in many languages."""
 
 import re
 from functools import cache

@@ -122,12 +122,15 @@ class Block:
         points = np.c_[self.expected(c), self.values[:, c]]
         return conditionals.log_probability(self.schema.index["cell", c], np.arange(len(points)), points) @ [1, -1]
 
+    def _likeliest_calendar(self, c: int, conditionals: Conditionals) -> np.ndarray:
+        """Each row's time into the period of column c, which is 0 unless it is a date that has one."""
+        rows = np.arange(len(conditionals.hidden))
+        states = {t: conditionals.of_variable(t, rows).median() for t in self.schema.calendar(c)}
+        return time_into_period(self.schema, c, states, len(rows))
+
     def _candidates(self, c: int, hidden: Tensor, values: np.ndarray) -> list[tuple[np.ndarray, Candidates]]:
         conditionals = Conditionals(self.schema, self.network, hidden)
-        states = self.states.copy() if self.schema.calendar(c) else self.states
-        for t in self.schema.calendar(c):
-            states[:, t] = conditionals.of_variable(t, np.arange(len(states))).median()
-        return list(conditionals.of_column(c, values, time_into_period(self.schema, c, states)))
+        return list(conditionals.of_column(c, values, self._likeliest_calendar(c, conditionals)))
 
     def candidates(self, c: int) -> list[tuple[np.ndarray, Candidates]]:
         """For column c, which must be missing, given the known cells."""
@@ -141,10 +144,7 @@ class Block:
             if not len(gaps):
                 continue
             conditionals = Conditionals(self.schema, self.network, hidden[torch.from_numpy(gaps)])
-            states = self.states[gaps]
-            for t in self.schema.calendar(c):
-                states[:, t] = conditionals.of_variable(t, np.arange(len(gaps))).median()
-            calendar = time_into_period(self.schema, c, states)
+            calendar = self._likeliest_calendar(c, conditionals)
             for rows, candidates in conditionals.of_column(c, self.values[gaps], calendar):
                 self.values[gaps[rows], c] = self._best(c, candidates, gaps[rows], calendar[rows])
         return self.values
@@ -207,7 +207,7 @@ class Block:
                 self._set(t, self.states[:, t])
                 show(t)
             if len(gaps):
-                calendar = time_into_period(schema, c, self.states)[gaps]
+                calendar = time_into_period(schema, c, self.states.T, len(self.states))[gaps]
                 for rows, candidates in conditionals(gaps).of_column(c, self.values[gaps], calendar):
                     self.values[gaps[rows], c] = candidates.sample(sampler.generator, sampler.temperature)
             for t in schema.made_from(c):

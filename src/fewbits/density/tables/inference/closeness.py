@@ -8,17 +8,23 @@ from torch import Tensor
 
 from fewbits.density.tables.data.frames import Column
 from fewbits.density.tables.data.numbers import Numbers
+from fewbits.density.tables.inference.block import Sampler
+from fewbits.density.tables.inference.joint import Joint
 from fewbits.runtime.threads import blocks
 
 COMPARED_CELLS = 2**29  # pairs of rows, times columns
 MAX_COMPARED_ROWS = 500
 
 
-def n_compared(train: np.ndarray) -> int:
-    return int(np.clip(COMPARED_CELLS // (2 * train.size), 20, MAX_COMPARED_ROWS))
+def closeness(joint: Joint, train: np.ndarray, held_out: np.ndarray, sampler: Sampler) -> dict[str, np.ndarray]:
+    """The distances to the training rows, of some held-out rows and of as many samples."""
+    held_out = held_out[: np.clip(COMPARED_CELLS // (2 * train.size), 20, MAX_COMPARED_ROWS)]
+    sampled = joint.sample(len(held_out), sampler)
+    of_sampled, of_held_out = np.split(_nearest_distances(joint.schema.columns, np.r_[sampled, held_out], train), 2)
+    return {"drawn": of_sampled, "held_out": of_held_out}
 
 
-def nearest_distances(columns: Sequence[Column], rows: np.ndarray, train: np.ndarray) -> np.ndarray:
+def _nearest_distances(columns: Sequence[Column], rows: np.ndarray, train: np.ndarray) -> np.ndarray:
     """From each row to its nearest in `train`, as a mean over columns.
 
     Categories that differ are 1 apart, and so are numbers four deviations apart.

@@ -15,7 +15,7 @@ from torch import Tensor
 from fewbits.density.tables.data.categories import Categories
 from fewbits.density.tables.data.numbers import DAY, Numbers
 from fewbits.density.tables.network import TableNetwork
-from fewbits.density.tables.rules import Equation, Formula, Lookup, Rule
+from fewbits.density.tables.rules import ByColumn, Equation, Formula, Lookup, Rule
 from fewbits.density.tables.schema import Schema
 from fewbits.training.devices import to_device
 
@@ -166,7 +166,7 @@ def on_calendar(column: Numbers, dates: np.ndarray, calendar: np.ndarray) -> np.
     return column.to_grain(np.round((dates - calendar) / column.period).clip(first, last) * column.period + calendar)
 
 
-def time_into_period(schema: Schema, c: int, states: np.ndarray) -> np.ndarray:
-    """From the weekday and the time of day among the (rows, variables) states."""
-    seconds = [states[:, t] * (DAY if schema.variables[t].role == "weekday" else 1) for t in schema.calendar(c)]
-    return sum(seconds, np.zeros(len(states)))
+def time_into_period(schema: Schema, c: int, states: ByColumn, n_rows: int) -> np.ndarray:
+    """In seconds, from the weekday and the time of day. `states[t]` has variable t in each row."""
+    seconds = [states[t] * (DAY if schema.variables[t].role == "weekday" else 1) for t in schema.calendar(c)]
+    return sum(seconds, np.zeros(n_rows))

@@ -16,6 +16,7 @@ from typing import Self
 import numpy as np
 import torch
 
+from fewbits.density.calibration import p_values_among
 from fewbits.density.tables.data.numbers import Numbers
 from fewbits.density.tables.inference.block import Block
 from fewbits.density.tables.rules import Equation, Formula, Lookup, Rule, n_choices
@@ -29,6 +30,7 @@ MISSPELLING = 25.0
 REPAIR_MARGIN = 2.0  # nats by which a source's repair must gain, for it to take the blame from a rule's target
 SUSPECT = 6.0  # nats, from which that is looked into
 MIN_SQUARED_DISTANCE = 0.01
+TIE_BREAK = 0.04  # so small that the least p-value of twenty rows stays below 0.05
 
 
 def standardised(schema: Schema, values: np.ndarray) -> tuple[list[int], np.ndarray]:
@@ -124,6 +126,15 @@ class Ranking:
             scores += by_distance
             terms[:, numeric] += by_distance.clip(min=0)[:, None] * shares / (1 - WORST_SHARE)
         return scores, np.where(missing, np.nan, terms)
+
+
+def p_values_of(scores: np.ndarray, calibration: np.ndarray) -> np.ndarray:
+    """`calibration` has the sorted negatives of ordinary rows' scores. If it is empty, the result is NaN."""
+    if not len(calibration):
+        return np.full(len(scores), np.nan)
+    # A fraction of one rank is added, so that rows beyond all the held-out ones are still in order.
+    fraction = np.arctan2(10, scores) / np.pi / (len(calibration) + 1)
+    return np.minimum(p_values_among(calibration, -scores) + fraction * TIE_BREAK, 1)
 
 
 def worst_columns(terms: np.ndarray) -> np.ndarray:
