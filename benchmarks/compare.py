@@ -9,8 +9,9 @@ import pandas as pd
 from harness import header, row
 
 import fewbits as fb
-from fewbits.lm.analysis import compare
-from fewbits.lm.analysis.groups import GroupedCorpus, GroupReader
+from fewbits.lm.analysis.compare.comparing import differences, matching
+from fewbits.lm.analysis.compare.groups import GroupReader
+from fewbits.lm.analysis.compare.peaks import document_peaks
 
 N_DOCUMENTS, N_PLANTED, N_HALVES, ALPHA = 1000, 50, 100, 0.05
 TOPICS = {  # a file, and what its sentences on the topic have in them
@@ -33,18 +34,18 @@ def first_labels(table):
 def random_halves(run, documents):
     """The model reads the documents once, and only their groups change."""
     placed, rng = run.placed, np.random.default_rng(0)
-    members = GroupReader(placed.model.tokenizer, None, "utf-8").read(documents[::2], documents[1::2], None)
-    texts = GroupedCorpus(members, placed.model.tokenizer, run.settings["context"])
-    firings, _, _ = compare.strong_firings(placed, texts, texts.lengths, verbose=False)
+    reader = GroupReader(placed.model.tokenizer, None, "utf-8")
+    texts = reader.read(documents[::2], documents[1::2], None, run.settings["context"])
+    firings, _, _ = document_peaks(placed, texts, texts.lengths, verbose=False)
     halves = by_length = 0
-    ranks = texts.lengths.argsort().argsort() / len(documents)
+    ranks = texts.lengths.argsort().argsort() / len(texts.lengths)
     for _ in range(N_HALVES):
         counts = []
         for groups in rng.permutation(texts.groups), (rng.random(len(ranks)) < 0.2 + 0.6 * ranks).astype(int):
             texts.groups = groups
-            lengths, strata, _ = compare.matching(texts.lengths, groups)
+            lengths, strata, _ = matching(texts.lengths, groups)
             assert (lengths == texts.lengths).all()
-            counts.append(len(compare.differences(placed, texts, firings, firings, strata, ALPHA)))
+            counts.append(len(differences(placed, texts, firings, firings, strata, ALPHA)))
         halves, by_length = halves + bool(counts[0]), by_length + bool(counts[1])
     return halves, by_length
 

@@ -134,3 +134,9 @@ def test_labels_for_validation_and_where_they_do_not_belong(command, fitted, tmp
     ):
         assert message in command(*arguments, "--out", tmp_path / "new.csv")[2]
     assert command("predict", out, data, "--labels", labels, "--out", labels, "--overwrite")[0] == 1
+    for content, message in (
+        ("y\n" + "0\n" * 299, "there are 300 items"),
+        ("y\na\n\n" + "b\n" * 298, "line 3, is empty"),
+    ):
+        labels.write_text(content)  # one label is missing, and the header must not stand in for it
+        assert message in command("fit", "made", data, "--labels", labels, "--out", tmp_path / "new.csv")[2]

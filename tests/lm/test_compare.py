@@ -12,7 +12,7 @@ from scipy import sparse, stats
 from support import TEXTS
 
 import fewbits as fb
-from fewbits.lm.analysis.enrichment import Presence
+from fewbits.lm.analysis.compare.enrichment import Presence
 
 WORDS = " ".join(TEXTS[:40]).split()
 TOPIC = "한국어 {{x}} 문장"
@@ -95,6 +95,19 @@ def test_one_document_cannot_make_a_difference(run):
     assert run.compare([TOPIC * 3, *snippets(40, (20, 30), 0)], snippets(40, (20, 30), 1), verbose=False).empty
 
 
+def test_copies_of_a_document_count_once(run):
+    texts = [f"{TOPIC} {snippets(1, (20, 20), 2)[0]}"] * 30 + snippets(60, (15, 30), 0)
+    table = run.compare(texts, snippets(60, (15, 30), 1), verbose=False)
+    assert table.empty and "29 documents of texts are copies" in table.attrs["notes"][0]
+
+
+def test_short_answers_may_repeat_and_blank_ones_are_skipped(run):
+    answers = {"a": [TOPIC] * 30, "b": snippets(30, (4, 8), 0), "silent": [" "] * 9 + ["a word"] * 3}
+    rows = pd.DataFrame([(text, name) for name, texts in answers.items() for text in texts], columns=["text", "by"])
+    table = run.compare(rows, by="by", verbose=False)
+    assert (table["group"][0], table["rate"][0]) == ("a", 1) and "left out: 'silent'" in table.attrs["notes"][0]
+
+
 @pytest.fixture
 def table():
     groups = {"=SUM(1)": planted(snippets(40, (5, 9), 0), 1), "</script><img src=x onerror=window.hacked=1>": None}
@@ -108,13 +121,15 @@ def test_the_command_writes_what_python_gives(run, table, tmp_path, command):
     expected = run.compare(table, column="body", by="kind", verbose=False)
     assert expected["group"][0] == "=SUM(1)"
     arguments = "compare", run.folder, tmp_path / "a.csv", "--by", "kind", "--out"
-    status, output, errors = command(*arguments, tmp_path / "out.csv")
+    status, output, errors = command(*arguments, tmp_path / "out.csv", "--quiet")
     assert status == 0 and "=SUM(1)" in output
     assert "left out: 'few'" in errors and "2 documents have no 'kind'" in errors
     written = pd.read_csv(tmp_path / "out.csv")
     assert written["group"][0] == "'=SUM(1)"
     pd.testing.assert_frame_equal(written.drop(columns=["group", "label"]), expected.drop(columns=["group", "label"]))
     assert "exists" in command(*arguments, tmp_path / "out.csv")[2]
+    with pytest.raises(fb.InputError, match="exists"):  # its labels may have been edited
+        run.compare(table, by="kind", out=tmp_path / "out.csv")
     for target in tmp_path / "a.csv", run.report:
         assert "also an input" in command(*arguments, target, "--overwrite")[2]
 
@@ -159,7 +174,7 @@ def test_a_lone_file_is_compared_by_its_paragraphs_or_lines(run, tmp_path):
     ("arguments", "message"),
     [
         ({"other_texts": TEXTS[:3]}, "other_texts has 3 documents"),
-        ({"other_texts": [" "] * 12}, "not blank"),
+        ({"other_texts": [" "] * 12}, "has 0 documents"),
         ({}, "two bodies of text"),
         ({"by": "kind"}, "no column 'kind'"),
         ({"texts": pd.DataFrame({"text": TEXTS, "id": range(60)}), "by": "id"}, "makes 0"),

@@ -59,16 +59,59 @@ def test_labels_in_bulk_and_the_users_own_columns(mine, command, tmp_path):
         ("feature,label\n5,a\n200,b\n", "line 3: there is no feature"),
         ("feature,label\n5,a\n5,b\n", "another label"),
         ("id,name\n5,a\n", "column named feature"),
-        ("feature,label,dictionary\n5,a,d0123\n6,added by hand,\n", "another dictionary"),
+        ("feature,label,dictionary\n5,a,d0123456789ab\n6,added by hand,\n", "another dictionary"),
     ]:
         (tmp_path / "bad.csv").write_text(content)
         assert message in command("label", mine.folder, "--from", tmp_path / "bad.csv")[2]
     assert (mine.folder / "labels.csv").read_text("utf-8") == before
 
 
-def test_overwriting_keeps_labels_and_does_not_move_them(mine, tiny_model):
-    (mine.folder / "labels.csv").write_text("feature,label\n3,typed by hand\n")
+def test_rows_added_by_hand(mine, command):
+    path = mine.folder / "labels.csv"
+    mine.label(1, "one")
+    marked = path.read_text("utf-8")
+    path.write_text(marked + '\n2,cats; dogs\n3, "a, b"\n,,\n4\n')
+    assert mine.labels == {1: "one", 2: "cats; dogs", 3: "a, b"}
+    assert command("label", mine.folder)[0] == 0 and "cats" in (mine.folder / "labels.js").read_text()
+    for content, message in [
+        (marked + "2,cats, dogs\n", "line 3, has more than a label"),
+        (marked + '2,"cats\n3,dogs\n', "line 3, is not CSV"),
+        (marked + "1,uno\n", "another label above"),
+        ("2,with no header\n", "column named feature"),
+    ]:
+        path.write_text(content)
+        assert message in command("label", mine.folder, 9, "nine")[2] and path.read_text() == content
+    path.write_text("feature;label;who\n;;\n")
+    mine.label(9, "nine")
+    assert mine.labels == {9: "nine"} and "who" in path.read_text()
+
+
+def test_the_file_is_read_once_for_all_its_labels(mine, monkeypatch):
+    (mine.folder / "labels.csv").write_text("feature,label\n" + "".join(f"{n},x{n}\n" for n in range(200)))
+    assert len(mine.labels) == 200
+    monkeypatch.delattr("fewbits.reports.labels.lines")
+    assert mine.labels[199] == "x199"
+
+
+def test_a_labelled_feature_needs_no_page(mine):
+    feature = int(mine.explain("The value of the").table["feature"][0])
+    mine.label(feature, "pageless")
+    (mine.folder / f"features/{feature // 64}.js").unlink()
+    assert "pageless" in mine.explain("The value of the")._repr_html_()
+    assert mine.steer("The value of the", feature, remove=True, length=2).plain
+
+
+def test_a_terminal_gets_every_script_but_no_control_character(mine, command):
+    mine.label(1, "می\u200cخواهم \x1b[2J\u202e")
+    assert command("label", mine.folder)[1].endswith("می\u200cخواهم \\x1b[2J\\u202e\n")
+
+
+def test_overwriting_keeps_labels_and_does_not_move_them(mine, tiny_model, capsys):
+    (mine.folder / "labels.csv").write_text("feature,label,dictionary\n3,typed by hand\n")
     other = fb.features(tiny_model, TEXTS, mine.folder, **OPTIONS | {"max_epochs": 1})
+    assert "1 of the labels" in capsys.readouterr().err
+    with pytest.raises(fb.InputError, match="replaced by another run"):
+        mine.examples(3)
     assert other.labels == {} and "typed" not in (mine.folder / "labels.js").read_text()
     other.label(3, "of the second")
     again = fb.features(tiny_model, TEXTS, mine.folder, **OPTIONS)
@@ -93,3 +136,6 @@ def test_search_finds_what_fires_on_a_word_or_a_sentence(run, command):
     assert str(results["feature"][0]) in command("search", run.folder, "object")[1]
     with pytest.raises(fb.InputError, match="not empty"):
         run.search(" ")
+    with pytest.raises(fb.InputError, match="256 different words"):
+        run.search(" ".join(map(str, range(300))))
+    assert len(run.search("object \udce9"))  # as a byte that is not UTF-8 comes from a command line

@@ -1,5 +1,6 @@
 """Sweeps of layers, transcoders, and dictionaries that do not suit the model."""
 
+import shutil
 from copy import copy
 from itertools import pairwise
 
@@ -72,10 +73,17 @@ def test_a_second_list_adds_to_a_sweep(tiny_model, tmp_path):
     fb.features(tiny_model, TEXTS, tmp_path, **options | {"n_components": [48, 64]})
     sweep = fb.load(tmp_path)
     assert [row["name"] for row in sweep.table] == ["m16", "m32", "m48", "m64"] and "m16" in sweep.report.read_text()
+    shutil.rmtree(tmp_path / "m32")
+    again = fb.features(tiny_model, TEXTS, tmp_path, **options | {"n_components": [48, 64]})
+    assert len(again.runs) == 3 and "m32" not in (tmp_path / "sweep.json").read_text()
     with pytest.raises(fb.InputError, match="one of its runs"):
         sweep.explain("a word")
     with pytest.raises(fb.InputError, match="another model"):
         fb.features(tiny_language_model("gpt2"), TEXTS, tmp_path, tokenizer=tiny_tokenizer(), **options | {"k": [2, 3]})
+
+
+def test_a_thousands_mark_does_not_make_a_sweep(tiny_model, tmp_path, command):
+    assert "thousands mark" in command("features", tiny_model, "a.txt", "--components", "65,536", "--out", tmp_path)[2]
 
 
 def test_a_dictionary_for_another_model_or_site_stops_the_run(run, tiny_model, tmp_path):

@@ -16,7 +16,7 @@ from torch.overrides import TorchFunctionMode
 import fewbits as fb
 from fewbits.lm.analysis.trace import attribution
 from fewbits.lm.analysis.trace.gain import fold_gain
-from fewbits.lm.analysis.trace.tracing import attribution_graph, trace
+from fewbits.lm.analysis.trace.tracing import attribution_graph
 from fewbits.lm.models.load import language_model
 from fewbits.lm.models.sites import EMBEDDING, FINAL, Site
 
@@ -288,8 +288,10 @@ def test_the_command_traces_a_sweep_with_its_labels(layers, run, tmp_path, comma
     assert "a name of mine" in (tmp_path / "graph.html").read_text("utf-8")
     assert "exists" in command("trace", sweep.folder, *arguments)[2]
     assert "--site transcoder" in command("trace", run.folder, *arguments, "--overwrite")[2]
+    shutil.rmtree(sweep.runs[0].folder)
+    assert sweep.metrics and not fb.load(sweep.folder).metrics  # they were for all three
     with pytest.raises(fb.InputError, match="each of the model's 3 layers"):
-        trace(sweep.runs[1:], PROMPT)
+        fb.load(sweep.folder).trace(PROMPT)
 
 
 def test_exported_transcoders_give_the_same_graph(layers, tiny_model, tmp_path):

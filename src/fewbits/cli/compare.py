@@ -9,6 +9,7 @@ from fewbits.io.outputs import claim, paths_among
 from fewbits.lm.runs.folder import files_of
 from fewbits.lm.runs.run import Run
 from fewbits.reports.comparison import SUFFIXES
+from fewbits.runtime.progress import console
 
 PRINTED_ROWS = 15
 
@@ -42,6 +43,8 @@ def compare(
     with claim(out, inputs, overwrite=overwrite, suffixes=SUFFIXES) if out else nullcontext():
         load_language_model(opened, model, device)
         table = opened.compare(text, other_text, out=out, overwrite=True, verbose=not quiet, **options)  # type: ignore[arg-type]
+    for note in table.attrs["notes"] if quiet else []:  # they say what was left out, which is no progress
+        console.print(note)
     if len(table):
         shown = table.groupby("group", sort=False).head(max(1, PRINTED_ROWS // table["group"].nunique()))
         groups = [" ".join(str(group).split())[:40] for group in shown["group"].head(PRINTED_ROWS)]

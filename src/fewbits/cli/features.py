@@ -1,20 +1,29 @@
 """fewbits features"""
 
+import re
 from pathlib import Path
 
 import fewbits
 from fewbits.cli.options import Quiet, numbers, options_of
 from fewbits.io.outputs import Json
 from fewbits.lm.runs.sweep import SWEPT, Sweep
+from fewbits.runtime.errors import InputError
 from fewbits.training import ranks
 
 LISTED = "pages", "layer", *SWEPT
 
 
+def _has_thousands_mark(text: str) -> bool:
+    """32,768 is a power of two, as most sizes are, while 128,256 is a list."""
+    return bool(re.fullmatch(r"\d{1,3},\d{3}", text)) and int(text.replace(",", "")).bit_count() == 1
+
+
 def _parsed(name: str, text: str) -> object:
     if (name, text.strip().lower()) == ("layer", "all"):
         return "all"
-    values = text.split(",") if name == "kind" else numbers(name, text)
+    values = text.replace(" ", "").split(",") if name == "kind" else numbers(name, text)
+    if name == "n_components" and _has_thousands_mark(text):
+        raise InputError(f"--components {text} would sweep over two sizes. Write one without its thousands mark.")
     return values if len(values) > 1 or name == "pages" else values[0]
 
 
@@ -63,8 +72,7 @@ def features(model: str, /, *texts: Path, out: Path, quiet: Quiet = False, **opt
     else:
         _print_table({run.folder.name: run.metrics for run in result.runs})
         if together := result.metrics:
-            recovered, of_skip = together["loss_recovered"], together["baselines"]["skip"]["loss_recovered"]
-            print(
-                f"With all {len(together['layers'])} MLPs replaced: {_share(recovered)}; skip alone: {_share(of_skip)}"
-            )
+            recovered = _share(together["loss_recovered"])
+            of_skip = _share(together["baselines"]["skip"]["loss_recovered"])
+            print(f"With all {len(together['layers'])} MLPs replaced: {recovered}; skip alone: {of_skip}")
     print(f"Open {result.report}")

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 from cyclopts import Parameter
@@ -14,6 +14,10 @@ from fewbits.io.images import is_pictures
 from fewbits.io.suffixes import NUMPY
 from fewbits.runtime.errors import InputError
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+WHOLE_NUMBER = re.compile(r"-?\d{1,18}(\.0*)?")
 Labels = Annotated[
     str | None,
     Parameter(
@@ -37,25 +41,30 @@ def conditional(model: Density) -> ClassConditional:
 def from_texts(texts: list[str], model: ClassConditional) -> list[int | str]:
     """Labels as the model has them; or for a new model, numbers if all of them are whole numbers."""
     texts = [text.strip() for text in texts]
-    numbers = {text: int(text.partition(".")[0]) for text in set(texts) if re.fullmatch(r"-?\d{1,18}(\.0*)?", text)}
+    numbers = {text: int(text.partition(".")[0]) for text in set(texts) if WHOLE_NUMBER.fullmatch(text)}
     if model.classes_ is None:
         return [numbers[text] for text in texts] if numbers.keys() >= set(texts) else list(texts)
     known = {str(label): label for label in model.classes_.tolist()}
     return [known.get(text, numbers.get(text, text)) for text in texts]
 
 
-def _columns(path: Path, reading: CsvOptions, header: bool | None) -> dict[str, list[str]]:
+def _table(path: Path, reading: CsvOptions, header: bool | None) -> "pd.DataFrame":
     from fewbits.io.tabular.tables import TableFile  # loads pandas
 
-    table = TableFile(path, reading.encoding or "utf-8", header).whole()
-    return {str(name): column.astype("string").fillna("").tolist() for name, column in table.items()}
+    return TableFile(path, reading.encoding or "utf-8", header).whole()
+
+
+def _texts(column: "pd.Series") -> list[str]:
+    return column.astype("string").fillna("").tolist()
 
 
 def _of_file(path: Path, reading: CsvOptions) -> list[str]:
-    columns = _columns(path, reading, header=False)
-    if len(columns) != 1:
-        raise InputError(f"{path} has {len(columns)} columns. A file of labels has one, with a line for each item.")
-    return next(iter(columns.values()))
+    table = _table(path, reading, header=False)
+    if table.shape[1] != 1:
+        raise InputError(f"{path} has {table.shape[1]} columns. A file of labels has one, with a line for each item.")
+    if len(gaps := np.flatnonzero(np.diff(table.index) > 1)):  # skipping it would give later labels to other items
+        raise InputError(f"{table.index.name} {table.index[gaps[0]] + 1}, is empty. Give every item a label.")
+    return _texts(table.iloc[:, 0])
 
 
 class LabelReader:
@@ -81,16 +90,19 @@ class LabelReader:
     def _take_column(self, name: str, data: Path, reading: CsvOptions) -> list[str]:
         from fewbits.io.tabular.names import places_of
 
-        columns = _columns(data, reading, reading.header)
-        names = list(columns)
-        labels = columns[names.pop(places_of([name], names, str(data))[0])]
+        table = _table(data, reading, reading.header)
+        names = list(map(str, table.columns))
+        (place,) = places_of([name], names, str(data))
+        del names[place]
         if "trained_on_" not in vars(self.model):
             self.model.trained_on_ = {"names": [other for other in names if other]}
-        return labels
+        return _texts(table.iloc[:, place])
 
     def read(self, n_items: int) -> np.ndarray:
         if isinstance(self.labels, np.ndarray):
             return self.labels
         first, *rest = self.labels
-        has_header = self.may_have_header and len(rest) == n_items and first not in rest
+        is_word_above_numbers = not WHOLE_NUMBER.fullmatch(first.strip()) and all(map(WHOLE_NUMBER.fullmatch, rest))
+        is_one_too_many = len(rest) == n_items and first not in rest
+        has_header = self.may_have_header and bool(rest) and (is_one_too_many or is_word_above_numbers)
         return np.array(from_texts(rest if has_header else self.labels, self.model), object)

@@ -1,6 +1,7 @@
 """fewbits explain, search, label and steer"""
 
 import json
+import re
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
@@ -17,8 +18,11 @@ from fewbits.lm.runs.run import Run
 from fewbits.lm.runs.sweep import Sweep
 from fewbits.reports.page import PAGE_SUFFIXES
 from fewbits.runtime.errors import InputError, first_line
+from fewbits.runtime.progress import console
 
 PRINTED_ROWS = 10
+# Not str.isprintable, which also refuses the spaces and joiners of Japanese, Persian and emoji.
+CONTROLS = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 RunPath = Annotated[Path, Parameter(help="The folder that fewbits features wrote.")]
 MovedModel = Annotated[str | None, Parameter(help="The language model, if it has moved since the run.")]
 Device = Annotated[str, Parameter(help="cpu, any PyTorch device, or auto.")]
@@ -31,7 +35,7 @@ Chat = Annotated[
 
 def printable(text: str) -> str:
     """A model may write control characters, which a terminal would obey."""
-    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
+    return CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def read_prompt(prompt: str | None, chat: str | None) -> PromptLike:
@@ -102,9 +106,8 @@ def explain(
     for row in why.table.head(PRINTED_ROWS).itertuples():
         place = f"{row.layer:>5} {row.feature:>7} {row.position:>8} {why.tokens[row.position]!r:<14}"
         print(printable(f"{place} {row.attribution:>11.3f} {row.measured:>8.3f}  {row.label}"))
-    print(
-        f"\nmeasured is the fall in log p(target){' − log p(versus)' if rival else ''} without that feature, in nats."
-    )
+    quantity = "log p(target) − log p(versus)" if rival else "log p(target)"
+    print(f"\nmeasured is the fall in {quantity} without that feature, in nats.")
     print(f"The reconstruction error has {why.error_share:.0%} of the attribution.")
     if saved:
         print(f"Open {saved}")
@@ -160,9 +163,12 @@ def label(
     elif source:
         print(f"{opened.label_from(source, encoding):,} labels are now in {opened.catalogue.labels.path}")
     else:
-        opened.catalogue.labels.update({})
-        for number, name in sorted(opened.labels.items()):
+        labels = opened.catalogue.labels
+        labels.update_pages()
+        for number, name in sorted(labels.items()):
             print(printable(f"{number:>7}  {name}"))
+        if note := labels.hidden_note():
+            console.print(note)
 
 
 def _strengths(text: str) -> list[float]:
@@ -194,11 +200,10 @@ def steer(
     opened, features, opening = open_run(run), numbers("feature", feature), read_prompt(prompt, chat)
     if "strength" in options:
         options["strength"] = _strengths(str(options["strength"]))
-    pages = {number: opened.page(number) for number in features}
     load_language_model(opened, model, device)
     result = opened.steer(opening, features, **options)  # type: ignore[arg-type]
-    for number, page in pages.items():
-        print(printable(f"Feature {number}: {page['label'] or page['title']}"))
+    for number in features:
+        print(printable(f"Feature {number}: {opened.titles.get(number, 'has no page')}"))
     print(printable(f"\nPlain:\n{prompt or ''}{result.plain}\n\nSteered:\n{prompt or ''}{result.steered}\n"))
     for heading, factors in ("Likelier", result.likelier), ("Less likely", result.less_likely):
         print(f"{heading}: {', '.join(f'{token!r} ×{factor:.3g}' for token, factor in factors.items()) or 'none'}")

@@ -2,11 +2,10 @@
 
 from pathlib import Path
 
-from fewbits.cli.options import Overwrite
+from fewbits.cli.options import Overwrite, options_of
 from fewbits.cli.questions import Chat, Device, MovedModel, PromptText, load_language_model, open_runs, read_prompt
 from fewbits.io.outputs import claim, paths_among
 from fewbits.lm.analysis.trace.graph import SUFFIXES, Graph
-from fewbits.lm.analysis.trace.tracing import MAX_FEATURES, MEASURED
 from fewbits.lm.runs.folder import files_of
 from fewbits.lm.runs.sweep import Sweep
 from fewbits.runtime.errors import InputError
@@ -32,6 +31,7 @@ def _summarise(graph: Graph) -> None:
             print(figures, f"{node['feature'] if node['kind'] == 'feature' else '':8}  {node['label']!r}")
 
 
+@options_of(Sweep.trace)
 def trace(
     run: Path,
     /,
@@ -39,11 +39,10 @@ def trace(
     out: Path,
     prompt: PromptText = None,
     chat: Chat = None,
-    max_features: int = MAX_FEATURES,
-    measure: int = MEASURED,
     model: MovedModel = None,
     device: Device = "cpu",
     overwrite: Overwrite = False,
+    **options: int,
 ) -> None:
     """Draw the attribution graph of a prompt: how the model gets from its tokens to the next one.
 
@@ -53,10 +52,6 @@ def trace(
         The folder that fewbits features --site transcoder --layer all wrote.
     out
         A page (.html), or the graph for Neuronpedia (.json).
-    max_features
-        A prompt with more active features keeps this many, the most influential.
-    measure
-        How many of the leading nodes to take away, one at a time, in the real model.
     """
     opening = read_prompt(prompt, chat)
     with claim(out, [*files_of(run), *paths_among(model, chat)], overwrite=overwrite, suffixes=SUFFIXES) as path:
@@ -66,7 +61,7 @@ def trace(
                 "--layer all; add --dictionary for transcoders that you already have."
             )
         load_language_model(sweep, model, device)
-        graph = sweep.trace(opening, max_features=max_features, measure=measure)
+        graph = sweep.trace(opening, **options)
         graph.save(path, overwrite=overwrite)
     _summarise(graph)
     print(f"\n{'Open' if path.suffix.lower() == '.html' else 'Wrote'} {out}")

@@ -1,7 +1,4 @@
-"""The features' pages in a run's folder, with their titles and the user's labels.
-
-Pages are scripts that wrap JSON, because a page opened from disk may load scripts but may not fetch.
-"""
+"""The features' pages in a run's folder, with their titles and the user's labels."""
 
 import json
 import re
@@ -20,10 +17,6 @@ CACHED_FILES = 64
 TITLE_FIRES, TITLE_PROMOTES = 4, 3
 SNIPPET_BEFORE, SNIPPET_AFTER = 6, 3  # tokens
 WORD_START, WORD_END = re.compile(r"\w*$"), re.compile(r"\w*")
-
-
-def script(function: str, *arguments: object) -> str:
-    return f"{function}({','.join(json.dumps(value, separators=(',', ':')) for value in arguments)});\n"
 
 
 def page_file(folder: Path, feature: int) -> Path:
@@ -50,7 +43,9 @@ def title_tokens(page: Json) -> tuple[list[str], list[str]]:
 
 def title(page: Json) -> str:
     fires, promotes = (" ".join(token.strip() or ascii(token) for token in side) for side in title_tokens(page))
-    return f"{fires} → {promotes}" if promotes else fires or "never fires"
+    if promotes:
+        return f"{fires} → {promotes}"
+    return fires or "never fires"
 
 
 class SearchEntry(NamedTuple):

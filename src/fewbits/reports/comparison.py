@@ -10,7 +10,6 @@ from fewbits.reports.catalogue import Catalogue, title_tokens
 from fewbits.reports.page import PAGE_SUFFIXES, render
 
 SUFFIXES = (*PAGE_SUFFIXES, ".csv", ".tsv")
-MARK = '<meta name="generator" content="fewbits compare">'
 SHOWN, LEAST_PER_GROUP, MOST_PER_GROUP = 400, 3, 40
 
 

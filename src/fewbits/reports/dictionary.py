@@ -14,14 +14,14 @@ from fewbits.dictionary.kmeans import KMeans
 from fewbits.dictionary.metrics import measure, pca_coder
 from fewbits.io.rows import Rows, block_rows, sample_rows
 from fewbits.reports.page import ACCENT, GREY, history_plot, plot, render
-from fewbits.reports.sheets import curves, item_shape, sheet, signed_sheet
+from fewbits.reports.sheets import item_shape, line_sheet, sheet, signed_sheet
 from fewbits.runtime.threads import blocks
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 SAMPLE_VALUES = 2**22
-SHOWN_PICTURES, SHOWN_CURVES, SHOWN_ROWS = 256, 64, 4
+SHOWN_PICTURES, SHOWN_LINES, SHOWN_ROWS = 256, 64, 4
 Shape = tuple[int, ...] | None
 
 
@@ -49,7 +49,7 @@ def _plane(sample: np.ndarray, vectors: np.ndarray, as_points: bool) -> Markup:
 def _picture(vectors: np.ndarray, sample: np.ndarray, shape: Shape, as_points: bool = False) -> Markup:
     if sample.shape[1] == 2:
         return _plane(sample, vectors, as_points)
-    return signed_sheet(vectors.reshape(-1, *shape), centred=not as_points) if shape else curves(vectors)
+    return signed_sheet(vectors.reshape(-1, *shape), centred=not as_points) if shape else line_sheet(vectors)
 
 
 def _beside(row: np.ndarray, rebuilt: np.ndarray, shape: Shape) -> list[Markup]:
@@ -94,7 +94,7 @@ def dictionary_page(model: Dictionary, X: ArrayLike) -> str:
     uses = np.bincount(model.reconstruct(sample)[0].indices, minlength=len(model.components_))
     by_use = np.argsort(-uses, kind="stable")
     shape = item_shape(model.trained_on_.get("shape"), rows.shape[1])
-    n_shown = min(len(uses), SHOWN_PICTURES if shape or rows.shape[1] == 2 else SHOWN_CURVES)
+    n_shown = min(len(uses), SHOWN_PICTURES if shape or rows.shape[1] == 2 else SHOWN_LINES)
     n_components = min(max(1, math.ceil(figures["l0"] - 0.5)), *sample.shape)
     pca, directions = pca_coder(sample, n_components, kept=n_shown)
     error = "squared_error" if model.history_ and "squared_error" in model.history_[0] else "fvu"

@@ -18,8 +18,8 @@ def explanation_page(
     """`table` also has `without`, the target's probability once each feature is taken away."""
     shown, pages = table.head(ROWS), {}
     for layer, feature in zip(shown["layer"].tolist(), shown["feature"].tolist()):
-        if feature in (catalogue := catalogues[layer]).titles:
-            page = catalogue.page(feature)
+        catalogue = catalogues[layer]
+        if page := catalogue.find(feature):
             pages[f"{layer}/{feature}"] = {
                 "title": title_tokens(page),
                 "label": catalogue.labels.get(feature),

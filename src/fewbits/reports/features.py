@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fewbits.io.outputs import Json, write_text
-from fewbits.reports.catalogue import FEATURES_PER_FILE, page_file, script, search_entry, title_tokens
+from fewbits.reports.catalogue import FEATURES_PER_FILE, page_file, search_entry, title_tokens
+from fewbits.reports.labels import script
 from fewbits.reports.page import ACCENT, history_plot, plot, render
 
 if TYPE_CHECKING:

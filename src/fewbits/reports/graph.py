@@ -7,9 +7,8 @@ import pandas as pd
 
 from fewbits.io.outputs import Json
 from fewbits.reports.catalogue import title_tokens
-from fewbits.reports.page import page_mark, render
+from fewbits.reports.page import render
 
-MARK = page_mark("trace")
 MOST_NODES, FIRST_SHOWN = 300, 18  # of the features and errors
 MOST_LINKS, LISTED_EDGES, EXAMPLES = 4000, 8, 5
 FeaturePage = Callable[[int, int], Json | None]  # of a layer and a feature

@@ -8,24 +8,19 @@ from sklearn.utils import get_tags
 from fewbits.density.arrays import ArrayDensity
 from fewbits.density.base import Density
 from fewbits.dictionary.base import Dictionary
-from fewbits.io.outputs import Location, begins_with, claim, paths_among, write_text
+from fewbits.io.outputs import Location, claim, paths_among, write_text
 from fewbits.reports.density import density_page
 from fewbits.reports.dictionary import dictionary_page
+from fewbits.reports.page import PAGE_SUFFIXES, written_by
 from fewbits.reports.sequence import sequence_page
 from fewbits.runtime.errors import InputError
 
 if TYPE_CHECKING:
     from fewbits.density.tables.model import TableModel
 
-MARK = b'<meta name="generator" content="fewbits report">'
-
 
 def page_path(out: Location) -> Path:
-    return Path(out) if Path(out).suffix.lower() in (".html", ".htm") else Path(out) / "index.html"
-
-
-def _is_report(path: Path) -> bool:
-    return begins_with(path, MARK)
+    return Path(out) if Path(out).suffix.lower() in PAGE_SUFFIXES else Path(out) / "index.html"
 
 
 def _page(model: Dictionary | Density, X: Any) -> str:
@@ -48,6 +43,6 @@ def report(model: Dictionary | Density, X: object, out: Location = "report", *, 
         raise InputError(f"a report needs a fitted fewbits model, not {type(model).__name__}.")
     if get_tags(model).target_tags.required:
         raise InputError("a transcoder is measured against targets, which a report lacks. Use metrics(X, y).")
-    with claim(page_path(out), paths_among(X), overwrite=overwrite or _is_report) as path:
+    with claim(page_path(out), paths_among(X), overwrite=overwrite or written_by("report")) as path:
         write_text(path, _page(model, X))
     return page_path(out)

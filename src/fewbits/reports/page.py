@@ -4,12 +4,15 @@ import io
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jinja2
 from markupsafe import Markup, escape
 
-from fewbits.io.outputs import Location, begins_with, claim, write_text
+from fewbits.io.outputs import begins_with
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 PAGE_SUFFIXES = ".html", ".htm"
 ACCENT, GREY = "#d9622b", "#8a847b"
@@ -23,25 +26,23 @@ _STYLE: Any = {
 }
 
 
-def render(template: str, **values: Any) -> str:
+def _visible(token: str) -> str:
+    """As in tokens.js."""
+    return token.replace("\n", "↵").replace("\t", "⇥")
+
+
+def render(template: str, **values: object) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("fewbits.reports"), autoescape=True, undefined=jinja2.StrictUndefined
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    environment.filters["visible"] = _visible
     return environment.get_template(template).render(**values)
 
 
-def page_mark(command: str) -> bytes:
-    return f'<meta name="generator" content="fewbits {command}">'.encode()
-
-
-def save_page(out: Location, page: str, command: str, overwrite: bool) -> Path:
-    """Without `overwrite`, only a page whose generator is "fewbits `command`" is replaced."""
-    with claim(
-        out, overwrite=overwrite or partial(begins_with, mark=page_mark(command)), suffixes=PAGE_SUFFIXES
-    ) as path:
-        write_text(path, page)
-    return path
+def written_by(command: str) -> Callable[[Path], bool]:
+    """A test of whether a file is a page of "fewbits `command`"."""
+    return partial(begins_with, mark=f'<meta name="generator" content="fewbits {command}">'.encode())
 
 
 def framed(page: str, height: int = 620) -> str:
@@ -50,7 +51,7 @@ def framed(page: str, height: int = 620) -> str:
     return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{escape(page)}"></iframe>'
 
 
-def plot(draw: Callable[[Any], object], x_label: str, y_label: str, height: float = 2.7) -> Markup:
+def plot(draw: Callable[["Axes"], object], x_label: str, y_label: str, height: float = 2.7) -> Markup:
     """What draw(axes) draws, as SVG to put in a page."""
     import matplotlib
     from matplotlib.figure import Figure
@@ -65,9 +66,9 @@ def plot(draw: Callable[[Any], object], x_label: str, y_label: str, height: floa
 
 
 def history_plot(history: list[dict[str, float]], name: str, x_label: str, y_label: str) -> Markup:
-    def draw(axes: Any) -> None:
+    def draw(axes: "Axes") -> None:
         marker = "o" if len(history) <= 40 else None
         axes.plot(range(1, len(history) + 1), [entry[name] for entry in history], color=ACCENT, marker=marker, ms=4)
-        axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
+        axes.locator_params("x", integer=True, min_n_ticks=1)
 
     return plot(draw, x_label, y_label)

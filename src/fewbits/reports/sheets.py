@@ -1,4 +1,4 @@
-"""Many small pictures or curves on one sheet."""
+"""Many small pictures or line plots on one sheet."""
 
 import base64
 import io
@@ -28,7 +28,8 @@ def tiled(pictures: np.ndarray, columns: int | None = None) -> Image.Image:
     """Pictures with values from 0 to 1, in a grid with clear gaps."""
     n, height, width = pictures.shape[:3]
     columns = columns or math.ceil(math.sqrt(n * height / width))
-    cells = np.zeros((-(-n // columns) * columns, height + 1, width + 1, 4), np.uint8)
+    n_rows = math.ceil(n / columns)
+    cells = np.zeros((n_rows * columns, height + 1, width + 1, 4), np.uint8)
     cells[:n, :-1, :-1, :3] = np.rint(255 * pictures.reshape(n, height, width, -1).clip(0, 1))
     cells[:n, :-1, :-1, 3] = 255
     lines = cells.reshape(-1, columns, height + 1, width + 1, 4).swapaxes(1, 2)
@@ -52,7 +53,7 @@ def signed_sheet(atoms: np.ndarray, centred: bool = True) -> Markup:
     return sheet(shades(atoms) if centred else (atoms - atoms.min()) / (np.ptp(atoms) or 1), "atoms")
 
 
-def curves(vectors: np.ndarray) -> Markup:
+def line_sheet(vectors: np.ndarray) -> Markup:
     columns = math.ceil(math.sqrt(len(vectors) / 2))
 
     def draw(axes: "Axes") -> None:

@@ -15,10 +15,13 @@ if TYPE_CHECKING:
 def sweep_page(model: str, table: list[Json], details: list[Json], replaced: Json, split: float, same: float) -> str:
     """`replaced` has the figures with every MLP replaced at once, if there are any."""
     by_layer = len({row["layer"] for row in table}) > 1
+    by_site = len({row["site"] for row in table}) > 1
     across, across_label = ("layer", "layer") if by_layer else ("l0", "features active on a token")
 
     def series(row: Json) -> str:
-        return f"{row['kind']}, {row['n_components']:,}" + (f", k = {row['k']}" if by_layer else "")
+        name = f"{row['kind']}, {row['n_components']:,}"
+        name += f", k = {row['k']}" if by_layer else ""
+        return f"{row['site']}: {name}" if by_site else name
 
     def draw(measure: str, axes: "Axes") -> None:
         for name, group in groupby(sorted(table, key=lambda row: (series(row), row[across])), series):

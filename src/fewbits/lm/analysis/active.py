@@ -1,5 +1,6 @@
 """The features that fire on new text."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,11 +19,22 @@ class ActiveToken:
     features: dict[int, float]
 
 
-def corpus_codes(placed: PlacedDictionary, corpus: Corpus) -> sparse.csr_array:
-    """A row for each token of a small corpus."""
-    batches = run_windows(placed.model, [placed.reads], corpus)
-    tokens, codes = zip(*((rows, placed.dictionary.transform(values[placed.reads])) for rows, values in batches))
-    return sparse.vstack(codes, "csr")[np.argsort(np.concatenate(tokens))]
+def window_codes(
+    placed: PlacedDictionary, corpus: Corpus, windows: np.ndarray | None = None
+) -> Iterator[tuple[np.ndarray, sparse.csr_array]]:
+    """Tokens' numbers and their codes, a batch at a time. By default every window is read."""
+    for tokens, values in run_windows(placed.model, [placed.reads], corpus, windows):
+        yield tokens, placed.dictionary.transform(values[placed.reads])
+
+
+def ordered_codes(
+    placed: PlacedDictionary, corpus: Corpus, windows: np.ndarray | None = None
+) -> tuple[np.ndarray, sparse.csr_array]:
+    """The same for a few windows, all at once and in the order of the text."""
+    batches, blocks = zip(*window_codes(placed, corpus, windows))
+    tokens = np.concatenate(batches)
+    order = np.argsort(tokens)
+    return tokens[order], sparse.vstack(blocks, "csr")[order]
 
 
 def active_tokens(placed: PlacedDictionary, corpus: Corpus) -> list[ActiveToken]:
@@ -30,7 +42,7 @@ def active_tokens(placed: PlacedDictionary, corpus: Corpus) -> list[ActiveToken]
     if not len(corpus.ids):
         return []
     pieces, bounds = corpus.whole_characters(0, len(corpus.ids))
-    codes = corpus_codes(placed, corpus).tocoo()
+    codes = ordered_codes(placed, corpus)[1].tocoo()
     order = np.argsort(-codes.data, kind="stable")
     owners = bounds.searchsorted(codes.row[order], "right") - 1
     tokens = [ActiveToken(piece, {}) for piece in pieces]

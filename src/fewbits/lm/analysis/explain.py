@@ -15,18 +15,18 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from fewbits.io.outputs import Location
+from fewbits.io.outputs import Location, claim, write_text
 from fewbits.lm.analysis.interventions import PlacedDictionary
 from fewbits.lm.models.protocol import LanguageModel
 from fewbits.lm.models.sites import FINAL, Site, describe_place
 from fewbits.lm.models.tokenizers import Prompt, Tokenizer, whole_characters
 from fewbits.reports.catalogue import Catalogue
 from fewbits.reports.explanation import explanation_page
-from fewbits.reports.page import framed, save_page
+from fewbits.reports.page import PAGE_SUFFIXES, framed, written_by
 from fewbits.runtime.errors import InputError
 from fewbits.runtime.threads import blocks
 
-BY_REACH = 4  # one candidate in this many is chosen by activation × the gradient's length, and not by its attribution
+BY_BOUND = 4  # one candidate in this many is chosen by the bound on its attribution, activation × the gradient's length
 BATCH_TOKENS = 1024
 LIKELIEST = 5
 HUGE_LOGIT = 300
@@ -68,7 +68,9 @@ class Explanation:
 
     def save(self, path: Location, *, overwrite: bool = False) -> Path:
         """Write one self-contained page. Without `overwrite`, only an earlier explanation is replaced."""
-        return save_page(path, self._page(), "explain", overwrite)
+        with claim(path, overwrite=overwrite or written_by("explain"), suffixes=PAGE_SUFFIXES) as target:
+            write_text(target, self._page())
+        return target
 
     def _repr_html_(self) -> str:
         return framed(self._page())
@@ -135,7 +137,7 @@ class _Layer:
                 "feature": entries.col.astype(np.int64),
                 "activation": entries.data.astype(float),
                 "attribution": entries.data * slopes.astype(float),
-                "reach": entries.data * lengths.cpu().numpy(),
+                "bound": entries.data * lengths.cpu().numpy(),
             }
         )
 
@@ -151,21 +153,22 @@ class _Layer:
         """The log-probabilities without each of these features, and last without the error."""
         activations = self.error.new_tensor(rows["activation"].tolist())
         written = activations[:, None] * self.placed.atoms(rows["feature"].to_numpy())
-        positions, finals = rows["position"].tolist(), []
+        positions, results = rows["position"].tolist(), []
         for part in blocks(len(rows) + 1, max(1, BATCH_TOKENS // self.metric.ids.numel())):
             removed = self.error.new_zeros(part.stop - part.start, self.metric.n_prompt, self.error.shape[1])
             removed[range(len(positions[part])), positions[part]] = written[part]
             if part.stop > len(rows):
                 removed[-1, 1:] = self.error
-            finals.append(self._without(removed))
-        return self.metric.log_probabilities(torch.cat(finals))
+            # In blocks too, since a long target has a whole row of logits for each of its tokens.
+            results.append(self.metric.log_probabilities(self._without(removed)))
+        return torch.cat(results)
 
 
 def _candidates(active: pd.DataFrame, n: int) -> pd.DataFrame:
     """A large feature can matter though the gradient along it is small, since its removal is no small step."""
-    by_attribution = active["attribution"].abs().nlargest(n - n // BY_REACH).index
-    by_reach = active["reach"].drop(by_attribution).nlargest(n // BY_REACH).index
-    return active.loc[by_attribution.union(by_reach)]
+    by_attribution = active["attribution"].abs().nlargest(n - n // BY_BOUND).index
+    by_bound = active["bound"].drop(by_attribution).nlargest(n // BY_BOUND).index
+    return active.loc[by_attribution.union(by_bound)]
 
 
 def _rounding_as_pytorch_does(logits: Tensor, model: LanguageModel) -> AbstractContextManager[object]:
@@ -179,28 +182,8 @@ def _check_length(model: LanguageModel, n_tokens: int) -> None:
         raise InputError(f"the prompt and target have {n_tokens:,} tokens, and the most is {most:,}. Shorten them.")
 
 
-def explain(
-    layers: Sequence[tuple[PlacedDictionary, Catalogue]], prompt: Prompt, target: str | None, versus: str | None, n: int
-) -> Explanation:
-    """`layers` has at most one dictionary for each layer of one model."""
-    placements = [placed for placed, _ in layers]
-    model, tokenizer = placements[0].model, placements[0].model.tokenizer
-    if len(prompt.ids) < 2:
-        raise InputError("the prompt is empty, so no feature is active on it.")
-    _check_length(model, len(prompt.ids))
-    last = model.run(torch.tensor([prompt.ids]), [FINAL]).activations[FINAL][:, -1]
-    logits = model.head(last)[0]
-    chances, likeliest = logits.softmax(-1).topk(LIKELIEST)
-    continuations = [_continuation(tokenizer, prompt, "target", target)] if target is not None else []
-    rival = [_continuation(tokenizer, prompt, "rival", versus)] if versus is not None else []
-    if not continuations:
-        continuations = [next([token] for token in likeliest.tolist() if [token] not in rival)]
-        target = tokenizer.spell(continuations[0])[0]
-    if continuations == rival:
-        raise InputError("the target and its rival are the same. Give --versus another token.")
-    metric = _Metric(model, prompt.ids, continuations + rival)
-    _check_length(model, metric.ids.shape[1])
-
+def _attribute(placements: list[PlacedDictionary], metric: _Metric) -> tuple[Tensor, list[_Layer]]:
+    """The unchanged log-probabilities, and every layer's attributions, from one backward pass."""
     shifts: dict[Site, Tensor] = {}
 
     def shifted(site: Site) -> Callable[[Tensor], Tensor]:
@@ -208,17 +191,44 @@ def explain(
 
     read = {FINAL, *(site for placed in placements for site in (placed.reads, placed.writes, placed.entry))}
     edits = {placed.writes: shifted(placed.writes) for placed in placements}
-    clean = model.run(metric.ids, read, edits, grad=True).activations
+    clean = metric.model.run(metric.ids, read, edits, grad=True).activations
     with torch.enable_grad():
         unchanged = metric.log_probabilities(clean[FINAL][:, metric.n_prompt - 1 :])
         gradients = torch.autograd.grad(_contrast(unchanged), [shifts[placed.writes] for placed in placements])
-    unchanged = unchanged.detach()
-    attributed = [
-        _Layer(placed, clean, gradient.sum(0)[: metric.n_prompt], metric)
-        for placed, gradient in zip(placements, gradients)
-    ]
+    on_prompt = [gradient.sum(0)[: metric.n_prompt] for gradient in gradients]
+    layers = [_Layer(placed, clean, gradient, metric) for placed, gradient in zip(placements, on_prompt)]
+    return unchanged.detach(), layers
+
+
+def explain(
+    layers: Sequence[tuple[PlacedDictionary, Catalogue]], prompt: Prompt, target: str | None, versus: str | None, n: int
+) -> Explanation:
+    """`layers` has at most one dictionary for each layer of one model."""
+    placements = [placed for placed, _ in layers]
+    model = placements[0].model
+    tokenizer = model.tokenizer
+    if len(prompt.ids) < 2:
+        raise InputError("the prompt is empty, so no feature is active on it.")
+    _check_length(model, len(prompt.ids))
+    last = model.run(torch.tensor([prompt.ids]), [FINAL]).activations[FINAL][:, -1]
+    logits = model.head(last)[0]
+    chances, likeliest = logits.softmax(-1).topk(LIKELIEST)
+
+    rival = None if versus is None else _continuation(tokenizer, prompt, "rival", versus)
+    if target is None:
+        target_ids = next([token] for token in likeliest.tolist() if [token] != rival)
+        (target,) = tokenizer.spell(target_ids)
+    else:
+        target_ids = _continuation(tokenizer, prompt, "target", target)
+    if target_ids == rival:
+        raise InputError("the target and its rival are the same. Give --versus another token.")
+    metric = _Metric(model, prompt.ids, [target_ids, rival] if rival else [target_ids])
+    _check_length(model, metric.ids.shape[1])
+
+    unchanged, attributed = _attribute(placements, metric)
     active = pd.concat([layer.active for layer in attributed], ignore_index=True)
-    candidates, tables, errors = _candidates(active, n), [], []
+    candidates = _candidates(active, n)
+    tables, errors = [], []
     for layer, (placed, catalogue) in zip(attributed, layers):
         rows = candidates[candidates["layer"] == placed.layer]
         with _rounding_as_pytorch_does(logits, model):
@@ -233,7 +243,7 @@ def explain(
     return Explanation(
         model=model.name,
         tokens=prompt.pieces,
-        target=str(target),
+        target=target,
         versus=versus,
         probability=probabilities[0],
         versus_probability=probabilities[1] if rival else None,

@@ -5,6 +5,7 @@ tokens, and its promoted ones, lie to the query's words in the model's own vocab
 """
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -15,14 +16,17 @@ from scipy import sparse
 
 from fewbits.io.texts.documents import document
 from fewbits.lm.activations.corpus import Corpus
-from fewbits.lm.analysis.active import corpus_codes
+from fewbits.lm.analysis.active import ordered_codes
 from fewbits.lm.analysis.interventions import PlacedDictionary
+from fewbits.lm.models.tokenizers import whole_characters
 from fewbits.reports.catalogue import Catalogue, folded, search_entry, title_tokens
 from fewbits.runtime.errors import InputError
 
 LONGEST_QUERY = 20_000  # characters
-MOST_WORDS = 64
+MOST_WORDS = 256  # different ones
 FIRING, NEARNESS, PROMOTION, SPELLING, LABEL = 1.5, 1.0, 0.4, 0.3, 3.0  # the weights of the evidence
+RANK_DECAY = 0.8  # each of a feature's words weighs this much of the one before
+LEAST_REASON = 0.15  # the share of a score from which its evidence is named
 OPENINGS, NEUTRAL = ("They spoke of the ", "There was ", "And then, "), "thing"
 RARE, ENDING = 300, 0.6  # a feature that fires on one token in RARE has full weight, and one of endings this much
 MAIN_WORDS = 8
@@ -44,7 +48,8 @@ class FeatureSearch:
             counts.append(page["count"])
             self.entries.append(search_entry(page)._replace(snippets=[]))
             self.titles.append(title_tokens(page)[0])
-        self.features, self.peaks = np.array(features), np.array(peaks)
+        self.features, self.peaks = np.array(features), np.array(peaks, np.float32)
+        self._title_uses = Counter(word for title in self.titles for word in set(map(folded, title)))
         # A feature that fires everywhere says little about any query.
         self.relevance = np.log(n_tokens / np.clip(counts, n_tokens / RARE, n_tokens)) / np.log(RARE)
         # Nor does one that fires on the endings of words.
@@ -73,7 +78,7 @@ class FeatureSearch:
         """A unit vector for each list, in which earlier words weigh more."""
         numbers: dict[str, int] = {}
         columns = [numbers.setdefault(folded(word), len(numbers)) for words in lists for word in words]
-        weights = [0.8**rank for words in lists for rank in range(len(words))]
+        weights = [RANK_DECAY**rank for words in lists for rank in range(len(words))]
         starts = np.cumsum([0, *map(len, lists)])
         pooling = sparse.csr_array((weights, columns, starts), (len(lists), len(numbers)), np.float32)
         return _unit(pooling @ self._vectors(list(numbers)))
@@ -95,7 +100,7 @@ class FeatureSearch:
         texts = [opening + word for opening in OPENINGS for word in (*words, NEUTRAL)]
         texts += [OPENINGS[-1] + query.strip() + "\n" for query in queries]
         corpus = Corpus.of_documents(self.placed.model.tokenizer, map(document, texts), self.context)
-        codes = corpus_codes(self.placed, corpus)[:, self.features]
+        codes = ordered_codes(self.placed, corpus)[1][:, self.features]
         owners = corpus.document_of(np.arange(len(corpus.ids)))
 
         def shares(tokens: np.ndarray) -> np.ndarray:
@@ -114,32 +119,37 @@ class FeatureSearch:
 
     def _word_weights(self, words: list[str]) -> np.ndarray:
         """Words that are among the main tokens of many features, such as "and", say little of the topic."""
-        uses = np.array([sum(word in map(folded, title) for title in self.titles) for word in words])
+        uses = np.array([self._title_uses[word] for word in words])
         return 1 / (1 + (uses / max(10, len(self.titles) / 400)) ** 2)
 
     def search(self, queries: list[str], n: int) -> pd.DataFrame:
-        if sum(map(len, queries)) > LONGEST_QUERY:
-            raise InputError(f"a query may have {LONGEST_QUERY:,} characters. To contrast whole texts, use compare.")
+        queries = list(map(whole_characters, queries))
         as_typed = {folded(word): word for query in queries for word in WORD.findall(query)}
-        words = list(as_typed)[:MOST_WORDS]
+        words = list(as_typed)
+        if sum(map(len, queries)) > LONGEST_QUERY or len(words) > MOST_WORDS:
+            raise InputError(
+                f"a query may have {MOST_WORDS} different words and {LONGEST_QUERY:,} characters. "
+                "Shorten it, or use compare, which contrasts whole texts."
+            )
         weights = self._word_weights(words)
         weights /= weights.sum()
         firing = self._firing(queries, [as_typed[word] for word in words], weights)
         meaning = _unit(weights @ self._vectors(words))
 
-        def spelled(lists: list[list[str]]) -> np.ndarray:
-            weight_of = dict(zip(words, weights))
-            matches = ([weight_of.get(folded(word), 0) * 0.8**rank for rank, word in enumerate(w)] for w in lists)
-            return np.array([sum(match) for match in matches])
+        weight_of = dict(zip(words, weights))
+
+        def spelled(tokens: list[str]) -> float:
+            return sum(weight_of.get(folded(token), 0) * RANK_DECAY**rank for rank, token in enumerate(tokens))
 
         labels = dict(self.catalogue.labels)
         in_label = np.array([_label_match(labels.get(f, ""), words, weights) for f in self.features.tolist()])
+        in_fires = np.array([spelled(entry.fires) for entry in self.entries])
+        in_promotes = np.array([spelled(entry.promotes) for entry in self.entries])
         evidence = np.stack(
             [
                 FIRING * firing.sum(0) * self.relevance,
-                (NEARNESS * (self._fires_on @ meaning) + SPELLING * spelled([e.fires for e in self.entries]))
-                * self.relevance,
-                PROMOTION * (self._promotes @ meaning + spelled([e.promotes for e in self.entries])),
+                (NEARNESS * (self._fires_on @ meaning) + SPELLING * in_fires) * self.relevance,
+                PROMOTION * (self._promotes @ meaning + in_promotes),
                 LABEL * in_label,
             ]
         ).clip(min=0)
@@ -155,7 +165,7 @@ class FeatureSearch:
                 "its label",
             )
             order = np.argsort(-evidence[:, place], kind="stable")
-            return "; ".join(texts[kind] for kind in order if evidence[kind, place] > 0.15 * scores[place])
+            return "; ".join(texts[kind] for kind in order if evidence[kind, place] > LEAST_REASON * scores[place])
 
         features = self.features[best].tolist()
         titles = [self.catalogue.titles[feature] for feature in features]
@@ -164,6 +174,8 @@ class FeatureSearch:
 
 def _label_match(label: str, words: list[str], weights: np.ndarray) -> float:
     """The share of the query that the label holds, give or take a short ending."""
+    if not label:
+        return 0
     of_label = [folded(word) for word in WORD.findall(label)]
 
     def is_like(first: str, second: str) -> bool:

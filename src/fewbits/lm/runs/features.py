@@ -39,7 +39,8 @@ SHORT_NAMES = {"kind": "", "n_components": "m", "k": "k", "random_state": "seed"
 def _learner(options: Mapping[str, object], site: DictionarySite) -> Dictionary:
     kind = options.get("kind", "topk")
     check_choice("kind", kind, KINDS if site == "transcoder" else (*KINDS, *CLASSICAL))
-    model = Transcoder() if site == "transcoder" else CentredDictionary() if kind in CLASSICAL else SparseAutoencoder()
+    of_one_site = CentredDictionary if kind in CLASSICAL else SparseAutoencoder
+    model = Transcoder() if site == "transcoder" else of_one_site()
     known = {name: value for name, value in options.items() if name in model.get_params()}
     if others := options.keys() - known.keys() - {"device"}:
         raise InputError(f"the kind {kind} at the site {site} has no option {min(others)}.")
@@ -78,7 +79,8 @@ def _write_sweep(out: Path, names: list[str], pipeline: "Pipeline") -> Sweep:
     sweep = Sweep(out) if is_unchanged else Sweep(out, open_runs(out, dict.fromkeys([*earlier, *names])))
     sweep.runs[0].studied.loaded = pipeline.harvests[0].model
     if ranks.is_leader():
-        if pipeline.site == "transcoder" and sweep.has_one_run_a_layer and len(names) > 1 and not sweep.metrics:
+        can_replace_all = pipeline.site == "transcoder" and sweep.has_one_run_a_layer and len(names) > 1
+        if can_replace_all and not sweep.metrics:
             sweep.metrics = pipeline.replace_all([run for run in sweep.runs if run.folder.name in names])
         sweep.write()
     return sweep
@@ -150,25 +152,30 @@ def features(
     overwrite
         Replace another run in the folder, once the new one is finished.
     """
-    verbose, device = bool(options.get("verbose", True)), str(options.get("device", "cpu"))
+    verbose = bool(options.get("verbose", DEFAULTS["verbose"]))
+    device = str(options.get("device", DEFAULTS["device"]))
     inputs = [*paths_among(model, dictionary), *paths_in(texts)]
     learners: dict[str, Dictionary] = {}
     given: dict[int, Dictionary] = {}
     if dictionary is None:
-        site, names_layers = site or "residual", isinstance(layer, Iterable)
+        site = site or "residual"
+        sweeps_layers = isinstance(layer, Iterable)
         learners = _learners(DEFAULTS | options, site)
     else:
-        given, site, names_layers = given_dictionaries(dictionary, options, layer, site)
+        given, site, sweeps_layers = given_dictionaries(dictionary, options, layer, site)
         layer = list(given)
     if (stream or ranks.size > 1) and not all(isinstance(d, LearnedDictionary) for d in (learners or given).values()):
         raise InputError("only autoencoders and transcoders can be trained from a stream, or by several processes.")
     if stream and isinstance(texts, Iterator):
         raise InputError("a stream reads the text twice. Give files or a list, not an iterator.")
     check_count("tokens", tokens, optional=True)
-    is_sweep, folder = names_layers or any(learners), check_folder(out, inputs)
+    if pages is not None and not isinstance(pages, Iterable):
+        raise InputError(f"pages must list features, as range(1000) does, and not be {pages!r}.")
+    is_sweep = sweeps_layers or any(learners)
+    folder = check_folder(out, inputs)
     check_sweep_folder(folder, is_sweep)
     if not is_sweep:
-        RunFolder(folder, overwrite, inputs)
+        RunFolder(folder, overwrite, inputs)  # raises if a file is in the way
 
     from fewbits.lm.activations.store import plan_harvest  # these load PyTorch, so the options are checked first
     from fewbits.lm.activations.stream import STORED_TOKENS, activation_streams
@@ -204,11 +211,12 @@ def features(
         jobs = []
         for harvest in harvests:
             number = harvest.site.layer
-            name = "-".join(filter(None, [f"layer{number}" * names_layers, options_name]))
+            layer_name = f"layer{number}" if sweeps_layers else ""
+            name = "-".join(filter(None, [layer_name, options_name]))
             learner = suited(given[number], harvest, site, other_model) if given else clone(learners[options_name])
             job = Job(name, learner, harvest, streams.get(harvest.site), RunFolder(folder / name, overwrite, inputs))
             pipeline.check(job)
-            job.folder.has_finished(pipeline.manifest(job))
+            job.folder.has_finished(pipeline.manifest(job))  # raises if the folder holds another run
             jobs.append(job)
         groups += [jobs] if stream else [[job] for job in jobs]
     names = [job.name for group in groups for job in group]

@@ -11,7 +11,7 @@ from pathlib import Path
 from fewbits.io.model_files import check_version
 from fewbits.io.output_folders import check_folder, move_files, obstacle, visible_files
 from fewbits.io.outputs import LOCK, PARTIAL, Inputs, Json, Location, locked, read_json, refuse_inputs, write_json
-from fewbits.reports.labels import LABELS
+from fewbits.reports.labels import LABELS, SCRIPT
 from fewbits.runtime.errors import InputError
 from fewbits.training import ranks
 
@@ -69,7 +69,7 @@ class RunFolder:
         self.work = self.path / ".unfinished"
         if ranks.is_leader():  # the others could look while it moves files
             self._check_work()
-            self._check_room([*RESULTS, "features/0.js", *_feature_pages(self.path)])
+            self._check_room([*RESULTS, "search.js", SCRIPT, "features/0.js", *_feature_pages(self.path)])
 
     def _stored(self, path: Path) -> Json | None:
         """The manifest or plan at `path`, if there is one."""
@@ -168,7 +168,7 @@ class RunFolder:
 
     def _publish(self) -> None:
         """Every step may be interrupted and repeated. The folder has no manifest while it is a mixture."""
-        names = read_json(self.work / MANIFEST).get("files") or [*_feature_pages(self.work), *RESULTS]
+        names = read_json(self.work / MANIFEST)["files"]
         self._check_room(names)
         earlier = self._ours()
         write_json(self.work / JOURNAL, {"files": sorted({*earlier, *names})})

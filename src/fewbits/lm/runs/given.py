@@ -56,10 +56,11 @@ def given_dictionaries(
 ) -> tuple[dict[int, Dictionary], DictionarySite, bool]:
     """Each layer's dictionary, their site, and whether they make a sweep."""
     source = load(source, site=site) if isinstance(source, str | PathLike) else source
-    several = source.runs if isinstance(source, Sweep) else source if isinstance(source, list | tuple) else None
-    dictionaries = [_adopted(item, options) for item in ([source] if several is None else several)]
+    source = source.runs if isinstance(source, Sweep) else source
+    are_several = isinstance(source, list | tuple)
+    dictionaries = [_adopted(item, options) for item in (source if isinstance(source, list | tuple) else [source])]
     sites = {_site_of(dictionary, site) for dictionary in dictionaries}
-    if several is None and layer is not None:
+    if not are_several and layer is not None:
         if isinstance(layer, Iterable):
             raise InputError(
                 "one dictionary is for one layer. Give --layer one number, or a dictionary for each layer."
@@ -70,10 +71,13 @@ def given_dictionaries(
     by_layer = {dictionary.trained_on_["layer"]: dictionary for dictionary in dictionaries}
     if len(by_layer) < len(dictionaries) or len(sites) != 1:
         raise InputError("several dictionaries must be at one site, and each for another layer. Give one at a time.")
-    wanted: list = list(by_layer) if layer in (None, "all") else list(layer) if isinstance(layer, Iterable) else [layer]
+    if layer is None or (isinstance(layer, str) and layer == "all"):
+        wanted: list = list(by_layer)
+    else:
+        wanted = list(layer) if isinstance(layer, Iterable) else [layer]
     if lacking := [number for number in wanted if number not in by_layer]:
         raise InputError(f"none of these dictionaries is for layer {lacking[0]}: they are for {sorted(by_layer)}.")
-    is_sweep = several is not None and (layer is None or isinstance(layer, Iterable))
+    is_sweep = are_several and (layer is None or isinstance(layer, Iterable))
     return {number: by_layer[number] for number in wanted}, sites.pop(), is_sweep
 
 
@@ -105,9 +109,8 @@ def suited(dictionary: Dictionary, activations: "Activations", site: DictionaryS
         )
     windows = np.arange(min(PROBED_WINDOWS, len(activations.corpus.openings)))
     batches = [values for _, values in run_windows(model, [placed.reads, placed.writes], activations.corpus, windows)]
-    inputs, targets = (
-        np.concatenate([b[where].cpu().numpy() for b in batches]) for where in (placed.reads, placed.writes)
-    )
+    inputs = np.concatenate([batch[placed.reads].cpu().numpy() for batch in batches])
+    targets = np.concatenate([batch[placed.writes].cpu().numpy() for batch in batches])
     figures = measure(prepared(dictionary).reconstruct, inputs, comparable(dictionary, targets))
     if (fvu := max(figures["fvu"], figures["fvu_without_outliers"])) > 1:
         made_for = origin.get("layer", placed.layer), origin.get("site", site)

@@ -1,7 +1,7 @@
 """From harvests to runs: each dictionary is trained if need be, measured, and written up."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -19,9 +19,8 @@ from fewbits.lm.analysis.interventions import PlacedDictionary
 from fewbits.lm.analysis.splicing import SplicedLoss
 from fewbits.lm.models.sites import DictionarySite, describe_place
 from fewbits.lm.runs.folder import METRICS, MODEL, RunFolder
-from fewbits.lm.runs.run import Run, labels_of
+from fewbits.lm.runs.run import Run, carry_labels
 from fewbits.reports.features import BYTES_PER_FEATURE, write_report
-from fewbits.reports.labels import write_script
 from fewbits.runtime.errors import InputError
 from fewbits.runtime.progress import console, progress
 from fewbits.sae.base import LearnedDictionary
@@ -143,17 +142,12 @@ class Pipeline:
         described = zip(
             pages.tolist(), describe_features(placed, activations, firings, pages, self.verbose), strict=True
         )
-        labels, place = labels_of(job.folder.path, job.dictionary), describe_place([placed.layer], self.site)
+        labels = carry_labels(job.folder.path, work, job.dictionary)
+        place = describe_place([placed.layer], self.site)
         history = job.dictionary.history_
         write_report(
             work, settings, metrics, history, described, place=place, dictionary=labels.dictionary, run_name=job.name
         )
-        write_script(work, labels.dictionary, {})
-        if labels.path.exists():
-            with suppress(InputError):  # there may be no earlier run, or the file may not be one of labels
-                Run(job.folder.path).catalogue.labels.update({})  # so that rows added by hand stay with their features
-                write_script(work, labels.dictionary, labels)
-                self._say(f"{labels.path} is kept. {len(labels):,} of its labels are for these features.")
 
     def run(self, jobs: Sequence[Job]) -> None:
         """Make the runs that their folders do not hold yet. Several are trained side by side, from one stream."""

@@ -1,9 +1,9 @@
 """A finished run, and the questions that it answers. PyTorch loads for the first that needs the language model."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import cached_property
 from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,15 +12,16 @@ import numpy as np
 
 from fewbits.dictionary.base import Dictionary
 from fewbits.estimator import load_model, seed_from
-from fewbits.io.model_files import digest
-from fewbits.io.outputs import Json, Location, read_json
-from fewbits.io.texts.documents import PromptLike, Source, Texts, document
+from fewbits.io.outputs import Json, Location, claim, read_json
+from fewbits.io.texts.documents import PromptLike, Source, Texts, document, paths_in
 from fewbits.lm.models.load import StudiedModel
 from fewbits.lm.models.sites import describe_place, dictionary_sites
-from fewbits.lm.runs.folder import METRICS, MODEL, files_of, read_manifest
+from fewbits.lm.runs.folder import MANIFEST, METRICS, MODEL, files_of, read_manifest
 from fewbits.reports.catalogue import Catalogue, title
-from fewbits.reports.labels import Labels
+from fewbits.reports.labels import Labels, NotLabels, write_script
+from fewbits.reports.page import written_by
 from fewbits.runtime.errors import InputError, check_amount, check_count
+from fewbits.runtime.progress import console
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -70,9 +71,11 @@ class Example:
         return f"<{self.activation:g} {marked!r}{f' at {self.source}' if self.source else ''}>"
 
 
-def labels_of(folder: Path, dictionary: Dictionary) -> Labels:
-    # The letter keeps a spreadsheet from taking the digest for a number.
-    return Labels(folder, "d" + digest(None, {"atoms": dictionary.components_})[:12], len(dictionary.components_))
+def _load_dictionary(folder: Path) -> Dictionary:
+    dictionary = load_model(folder / MODEL)
+    if not isinstance(dictionary, Dictionary):
+        raise InputError(f"{folder / MODEL} holds a {type(dictionary).__name__}, and not this run's features.")
+    return dictionary
 
 
 def _listed(value: object) -> list:
@@ -87,12 +90,11 @@ class Run:
         self.report = self.folder / "index.html"
         self.settings: Json = read_manifest(Path(folder))["settings"]
         self.metrics = read_json(self.folder / METRICS)
-        dictionary = load_model(self.folder / MODEL)
-        if not isinstance(dictionary, Dictionary):
-            raise InputError(f"{self.folder / MODEL} holds a {type(dictionary).__name__}, and not this run's features.")
-        self.dictionary = dictionary
+        self.dictionary = dictionary = _load_dictionary(self.folder)
         reads, _ = dictionary_sites(self.settings["layer"], self.settings["site"])
         self.studied = studied or StudiedModel(self.settings, reads, dictionary.trained_on_.get("model_sketch"))
+        self._opened_metrics = deepcopy(self.metrics)
+        self._catalogue = Catalogue(self.folder, Labels(self.folder, dictionary))
         self._placed: PlacedDictionary | None = None
         self._search: FeatureSearch | None = None
 
@@ -106,9 +108,12 @@ class Run:
         place = describe_place([self.settings["layer"]], self.settings["site"])
         return run_summary(self.settings, self.metrics, place, self.report)
 
-    @cached_property
+    @property
     def catalogue(self) -> Catalogue:
-        return Catalogue(self.folder, labels_of(self.folder, self.dictionary))
+        """Pages are read on demand, so those of a later run in this folder would be given for these features."""
+        if read_json(self.folder / METRICS) != self._opened_metrics:
+            raise InputError(f"{self.folder} has been replaced by another run. Open it again with fb.load.")
+        return self._catalogue
 
     @property
     def labels(self) -> dict[int, str]:
@@ -144,8 +149,9 @@ class Run:
     def page(self, feature: int) -> Json:
         """All that the report shows of a feature, such as its `title`, `count`, `tokens` and what it `promotes`."""
         self._check_feature(feature)
-        page = deepcopy(self.catalogue.page(feature))
-        return page | {"title": title(page), "label": self.catalogue.labels.get(feature)}
+        catalogue = self.catalogue
+        page = deepcopy(catalogue.page(feature))
+        return page | {"title": title(page), "label": catalogue.labels.get(feature)}
 
     def attach(self, model: object, tokenizer: object = None, device: str = "cpu") -> None:
         """Put questions to this language model: one that has moved, has no name, or was tuned since."""
@@ -185,8 +191,9 @@ class Run:
             raise InputError("the query must be some words, or a list of sentences, and not empty.")
         from fewbits.lm.analysis.search import FeatureSearch
 
+        catalogue = self.catalogue
         if self._search is None or self._search.placed is not self.placed:
-            self._search = FeatureSearch(self.placed, self.catalogue, self.settings["context"], self.settings["tokens"])
+            self._search = FeatureSearch(self.placed, catalogue, self.settings["context"], self.settings["tokens"])
         return self._search.search(queries, n)
 
     def compare(
@@ -217,10 +224,19 @@ class Run:
         encoding
             The encoding of files that have no byte-order mark.
         """
-        from fewbits.lm.analysis.compare import compare
+        check_amount("alpha", alpha)
+        if alpha > 1:
+            raise InputError(f"alpha is a p-value, so it must be at most 1, not {alpha}.")
+        from fewbits.lm.analysis.compare.comparing import compare
+        from fewbits.lm.analysis.compare.groups import GroupReader
+        from fewbits.reports.comparison import SUFFIXES
 
-        run = self.placed, self.catalogue, self.settings["context"], files_of(self.folder)
-        return compare(*run, texts, other_texts, column, by, alpha, encoding, out, overwrite, verbose)
+        inputs = [*files_of(self.folder), *paths_in(texts), *paths_in([] if other_texts is None else other_texts)]
+        replaceable = overwrite or written_by("compare")  # not a table, which may have been edited since
+        with claim(out, inputs, overwrite=replaceable, suffixes=SUFFIXES) if out else nullcontext() as path:
+            reader = GroupReader(self.model.tokenizer, column, encoding)
+            grouped = reader.read(texts, other_texts, by, self.settings["context"])
+            return compare(self.placed, self.catalogue, grouped, alpha, path, verbose)
 
     def explain(
         self, prompt: PromptLike, target: str | None = None, versus: str | None = None, *, n: int = MEASURED
@@ -265,7 +281,9 @@ class Run:
         random_state
             The seed.
         """
-        amounts = self._amounts(_listed(feature), _listed(float(not remove) if strength is None else strength))
+        if strength is None:
+            strength = 0 if remove else 1
+        amounts = self._amounts(_listed(feature), _listed(strength))
         check_count("length", length)
         check_amount("temperature", temperature, zero=True)
         from fewbits.lm.analysis.steer import steer
@@ -286,11 +304,26 @@ class Run:
         for feature, strength in zip(features, strengths * len(features)):
             if not isinstance(strength, Real) or not np.isfinite(strength):
                 raise InputError(f"strength must be a finite number, not {strength!r}.")
-            peak = self.catalogue.page(feature)["peak"]
+            peak = self.catalogue.page(feature)["peak"] if strength else 0
             if strength and not peak:
                 raise InputError(f"feature {feature} never fires, so it has no size to steer by. Choose another.")
             amounts[int(feature)] = strength * peak
         return amounts
+
+
+def carry_labels(folder: Path, work: Path, dictionary: Dictionary) -> Labels:
+    """The labels of a new run, whose files are in `work`. Those of the run that it will replace stay with that one."""
+    labels = Labels(folder, dictionary)
+    write_script(work, labels.dictionary, {})
+    if not labels.path.exists():
+        return labels
+    with suppress(NotLabels):
+        if (folder / MANIFEST).exists() and (folder / MODEL).exists():
+            Labels(folder, _load_dictionary(folder)).mark()
+        write_script(work, labels.dictionary, labels)
+        if note := labels.hidden_note():
+            console.print(note)
+    return labels
 
 
 def explain_runs(

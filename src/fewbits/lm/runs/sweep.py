@@ -8,16 +8,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fewbits.io.model_files import FORMAT_VERSION, check_version
-from fewbits.io.outputs import Json, Location, begins_with, read_json, write_json, write_text
+from fewbits.io.outputs import Json, Location, read_json, write_json, write_text
 from fewbits.io.texts.documents import PromptLike
-from fewbits.lm.models.load import StudiedModel
+from fewbits.lm.analysis.trace import MAX_FEATURES, MEASURED_NODES
 from fewbits.lm.runs.folder import MANIFEST
 from fewbits.lm.runs.run import MEASURED, Run, explain_runs
 from fewbits.reports.catalogue import title_tokens
-from fewbits.reports.page import page_mark
+from fewbits.reports.page import written_by
 from fewbits.reports.sweep import sweep_page, sweep_summary
 from fewbits.runtime.errors import InputError
 from fewbits.runtime.threads import map_blocks
+from fewbits.sae.transcoder import Transcoder
 
 if TYPE_CHECKING:
     from fewbits.lm.analysis.explain import Explanation
@@ -39,29 +40,25 @@ def _read_sweep(folder: Path) -> Json:
     return manifest
 
 
-def _names(manifest: Json) -> list[str]:
-    return [Path(str(row.get("name"))).name for row in manifest["runs"]]
-
-
 def earlier_runs(folder: Path) -> list[str]:
     """The names of those that a sweep in this folder lists, and that are still there."""
-    names = _names(_read_sweep(folder)) if (folder / SWEEP).exists() else []
+    rows = _read_sweep(folder)["runs"] if (folder / SWEEP).exists() else []
+    names = [Path(str(row.get("name"))).name for row in rows]
     return [name for name in names if (folder / name / MANIFEST).exists()]
 
 
 def check_sweep_folder(folder: Path, is_sweep: bool) -> None:
     """A folder holds one run or one sweep."""
     page = folder / "index.html"
-    if not is_sweep and (folder / SWEEP).exists():
-        raise InputError(f"{folder} holds a sweep. Choose another --out.")
-    if is_sweep and (folder / MANIFEST).exists():
+    if not is_sweep:
+        if (folder / SWEEP).exists():
+            raise InputError(f"{folder} holds a sweep. Choose another --out.")
+        return
+    if (folder / MANIFEST).exists():
         raise InputError(f"{folder} holds a single run, and a sweep needs a folder of its own. Choose another --out.")
-    if is_sweep and (
-        page.is_symlink() or page.is_dir() or (page.exists() and not begins_with(page, page_mark("sweep")))
-    ):
+    if page.is_symlink() or page.is_dir() or (page.exists() and not written_by("sweep")(page)):
         raise InputError(f"{page} is in the way. Move it, or choose another --out.")
-    if is_sweep:
-        earlier_runs(folder)
+    earlier_runs(folder)  # raises if sweep.json is not ours
 
 
 def code_bits(l0: float, n_features: int) -> float:
@@ -80,12 +77,11 @@ def nearest(atoms: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.ndarr
     return places, cosines
 
 
-def open_runs(folder: Path, names: Iterable[str], studied: StudiedModel | None = None) -> list[Run]:
+def open_runs(folder: Path, names: Iterable[str]) -> list[Run]:
     """In order of layer, and sharing one language model."""
-    runs = []
+    runs: list[Run] = []
     for name in names:
-        runs.append(Run(folder / name, studied))
-        studied = runs[0].studied
+        runs.append(Run(folder / name, runs[0].studied if runs else None))
     return sorted(runs, key=lambda run: run.settings["layer"])
 
 
@@ -95,15 +91,19 @@ class Sweep:
     With a transcoder for each of several layers, `metrics` has the loss with all those MLPs replaced at once.
     """
 
-    def __init__(self, folder: Location, runs: list[Run] | None = None, metrics: Json | None = None) -> None:
+    def __init__(self, folder: Location, runs: list[Run] | None = None) -> None:
         self.folder = Path(folder).resolve()
         self.report = self.folder / "index.html"
+        metrics = None
         if runs is None:
             manifest = _read_sweep(self.folder)
-            runs, metrics = open_runs(self.folder, _names(manifest)), manifest.get("metrics")
+            runs = open_runs(self.folder, earlier_runs(self.folder))
+            is_as_written = [run.metrics["fvu"] for run in runs] == [row.get("fvu") for row in manifest["runs"]]
+            metrics = manifest.get("metrics") if is_as_written else None  # a run may have been deleted or replaced
         if not runs:
-            raise InputError(f"{self.folder / SWEEP} lists no runs.")
-        self.runs, self.metrics = runs, metrics or {}
+            raise InputError(f"{self.folder} has none of the runs that its {SWEEP} lists. Repeat its command.")
+        self.runs = runs
+        self.metrics: Json = metrics or {}
 
     def __repr__(self) -> str:
         return f"<{len(self.runs)} runs: {self.report}>"
@@ -135,11 +135,38 @@ class Sweep:
             )
         return explain_runs(self.runs, prompt, target, versus, n)
 
-    def trace(self, prompt: PromptLike, **options: int) -> "Graph":
-        """The attribution graph of a text or chat. The options are `max_features` and `measure`."""
-        from fewbits.lm.analysis.trace.tracing import trace
+    def trace(self, prompt: PromptLike, *, max_features: int = MAX_FEATURES, measure: int = MEASURED_NODES) -> "Graph":
+        """The attribution graph of a text or chat.
 
-        return trace(self.runs, prompt, **options)
+        Parameters
+        ----------
+        max_features
+            A prompt with more active features keeps this many, the most influential.
+        measure
+            How many of the leading nodes to take away, one at a time, in the real model.
+        """
+        advice = "Train them with fewbits features MODEL TEXT --site transcoder --layer all."
+        transcoders = [run.dictionary for run in self.runs if isinstance(run.dictionary, Transcoder)]
+        if len(transcoders) < len(self.runs):
+            raise InputError(f"tracing needs transcoders, and this sweep has other dictionaries. {advice}")
+        model, layers = self.model, [run.settings["layer"] for run in self.runs]
+        if layers != list(range(model.n_layers)):
+            raise InputError(
+                f"tracing needs exactly one transcoder for each of the model's {model.n_layers} layers, but this "
+                f"sweep's are for the layers {', '.join(map(str, layers))}. {advice}"
+            )
+        from fewbits.lm.analysis.trace.tracing import attribution_graph
+
+        catalogues = [run.catalogue for run in self.runs]
+        return attribution_graph(
+            model,
+            transcoders,
+            model.tokenizer.prompt(prompt, continued=True),
+            max_features,
+            measure,
+            titles=[catalogue.titles for catalogue in catalogues],
+            feature_page=lambda layer, feature: catalogues[layer].find(feature),
+        )
 
     @property
     def table(self) -> list[Json]:

@@ -127,8 +127,8 @@ function histogram({ histogram: counts, peak }) {
 
 function effects(detail) {
   const side = (name) =>
-    box(name, heading(name), detail[name].map(([token, value]) => box("effect", chip(token), span("soft", value.toFixed(1)))));
-  const note = "The estimated change in the next token's logit, through the whole model, at the feature's largest activation. Among tokens in this text.";
+    box(name, heading(name), detail[name].map(([token, value]) => box("effect", chip(token, spelled(token)), span("soft", value.toFixed(1)))));
+  const note = "The estimated change in the next token's logit, through the whole model, at the feature's largest activation. Among tokens in this text; ␣ is a space.";
   return box("card", box("pair", side("promotes"), side("suppresses")), make("small", {}, note));
 }
 

@@ -14,7 +14,7 @@ let count, chosen, shown;
 
 function nameOf(node) {
   if (node.kind === "token") return node.position ? label(node.label) : "start";
-  if (node.kind === "logit") return `${label(node.label)} ${percent(node.activation)}`;
+  if (node.kind === "logit") return `${spelled(node.label)} ${percent(node.activation)}`;
   return visible(node.label) || `#${node.feature}`;
 }
 
@@ -76,14 +76,14 @@ function linksToDraw() {
 }
 
 function drawLinks() {
-  const frame = $("canvas").getBoundingClientRect(), drawn = linksToDraw();
-  const paths = drawn.map(([target, source, influence]) => {
+  const frame = $("canvas").getBoundingClientRect(), chosenLinks = linksToDraw();
+  const paths = chosenLinks.map(([target, source, influence]) => {
     const [from, to] = [source, target].map((index) => nodes[index].element.getBoundingClientRect());
     const [x0, x1] = [from, to].map((rectangle) => rectangle.left + rectangle.width / 2 - frame.left);
     const y0 = from.top - frame.top, y1 = to.bottom - frame.top, middle = (y0 + y1) / 2;
     const path = document.createElementNS($("links").namespaceURI, "path");
     path.setAttribute("d", `M${x0},${y0} C${x0},${middle} ${x1},${middle} ${x1},${y1}`);
-    path.setAttribute("stroke-width", 0.5 + 4 * Math.sqrt(Math.abs(influence / drawn[0][2])));
+    path.setAttribute("stroke-width", 0.5 + 4 * Math.sqrt(Math.abs(influence / chosenLinks[0][2])));
     path.classList.toggle("lowers", influence < 0);
     path.classList.toggle("touching", [target, source].includes(chosen?.index));
     return path;
@@ -121,7 +121,7 @@ function overview() {
   return [
     invitation,
     heading("What the answer needs most"),
-    make("p", { className: "soft" }, `In the real model, “${label(answer.label)}” is ${percent(answer.activation)} likely. With one node taken away:`),
+    make("p", { className: "soft" }, `In the real model, “${spelled(answer.label)}” is ${percent(answer.activation)} likely. With one node taken away:`),
     table(["Node", "Influence", "Without it"], leading.map((node) => row(node, percent(node.influence), without(node)))),
   ];
 }
@@ -131,7 +131,7 @@ function figuresOf(node, page) {
   if (node.kind === "feature") figures.push(["Activation", short(node.activation) + (page ? `, of at most ${short(page.peak)}` : "")]);
   if (node.kind !== "logit") figures.push(["Influence in the graph", percent(node.influence)]);
   if (node.measured !== null) {
-    figures.push([`Measured: “${label(answer.label)}” without it`, `${percent(answer.activation)} → ${without(node)}`]);
+    figures.push([`Measured: “${spelled(answer.label)}” without it`, `${percent(answer.activation)} → ${without(node)}`]);
     figures.push(["Measured change, KL", `${short(node.divergence)} nats`]);
   } else if (node.index >= nEnds) figures.push(["Effect in the real model", "not measured"]);
   if (node.inputs.length) figures.push(["Inputs that are error", percent(node.fromErrors)]);
@@ -147,7 +147,7 @@ function details(node) {
     make("header", {}, make("h3", { dir: "auto" }, nameOf(node)), make("button", { onclick: closeDetails }, "Close")),
     make("p", { className: "soft" }, placeOf(node), node.kind === "error" ? ": the part of the MLP's output that its transcoder misses" : ""),
     figuresOf(node, page),
-    page?.promotes?.length ? [heading("Promotes"), box("promotes", page.promotes.flatMap((token) => [chip(token), " "]))] : [],
+    page?.promotes?.length ? [heading("Promotes"), box("promotes", page.promotes.flatMap((token) => [chip(token, spelled(token)), " "]))] : [],
     examples.length ? [heading("Strongest examples"), ...examples] : [],
     page === null ? make("p", { className: "soft" }, "Its run has no page for this feature, so there are no examples.") : [],
     edges("Strongest inputs", "Adds here", node.inputs),

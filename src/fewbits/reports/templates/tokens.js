@@ -14,6 +14,8 @@ const heading = (text) => make("h2", {}, text);
 const short = (value) => String(Number(value.toPrecision(3)));
 const visible = (token) => token.replaceAll("\n", "↵").replaceAll("\t", "⇥");
 const label = (token) => visible(token).trim() || "␣".repeat(Math.min(token.length, 4)) || "∅";
-const chip = (token) => make("span", { className: "chip", title: JSON.stringify(token) }, label(token));
+// For a next token, where " left" and "left" are different answers.
+const spelled = (token) => (token.trim() ? visible(token).replace(/^ +| +$/g, (spaces) => "␣".repeat(spaces.length)) : label(token));
+const chip = (token, text = label(token)) => make("span", { className: "chip", title: JSON.stringify(token) }, text);
 const chips = (tokens, most) =>
-  span("chips", tokens.filter((token, i) => tokens.findIndex((t) => label(t) === label(token)) === i).slice(0, most).map(chip));
+  span("chips", tokens.filter((token, i) => tokens.findIndex((t) => label(t) === label(token)) === i).slice(0, most).map((token) => chip(token)));

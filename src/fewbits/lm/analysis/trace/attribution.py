@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fewbits.lm.analysis.trace.influence import shares
 from fewbits.lm.analysis.trace.linear import LinearModel
 from fewbits.lm.models.protocol import LanguageModel
 from fewbits.runtime.memory import require_memory
@@ -55,13 +56,6 @@ class Sources:
         positions = torch.tensor(self.positions[~kept], device=self.errors.device)
         errors = self.errors.index_add(0, positions, self.written[~kept])
         return type(self)(self.positions[kept], self.features[kept], self.activations[kept], self.written[kept], errors)
-
-
-def shares(rows: np.ndarray) -> np.ndarray:
-    """The sizes of each target's incoming edges, scaled to sum to 1."""
-    sizes = np.abs(rows)
-    sizes /= np.maximum(sizes.sum(axis=1, keepdims=True), 1e-10)
-    return sizes
 
 
 class Attribution:

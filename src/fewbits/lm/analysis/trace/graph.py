@@ -10,16 +10,16 @@ import pandas as pd
 from fewbits.io.outputs import Location, begins_with, claim, write_text
 from fewbits.lm.analysis.trace import neuronpedia
 from fewbits.lm.analysis.trace.influence import Scores, prune
-from fewbits.reports.graph import MARK, FeaturePage, graph_page
-from fewbits.reports.page import framed
+from fewbits.lm.analysis.trace.neuronpedia import EDGE_SHARE, NODE_SHARE
+from fewbits.reports.graph import FeaturePage, graph_page
+from fewbits.reports.page import framed, written_by
 from fewbits.runtime.errors import InputError
 
 SUFFIXES = ".html", ".json"
-NODE_SHARE, EDGE_SHARE = 0.8, 0.98
 
 
 def _is_graph(path: Path) -> bool:
-    return begins_with(path, MARK) or begins_with(path, neuronpedia.MARK)
+    return written_by("trace")(path) or begins_with(path, neuronpedia.MARK)
 
 
 @dataclass(repr=False, eq=False)

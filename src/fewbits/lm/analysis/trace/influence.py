@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from fewbits.lm.analysis.trace.attribution import shares
 from fewbits.runtime.threads import blocks
 
 ROWS = 128  # at a time, so that no copy of the edges is made
@@ -14,6 +13,13 @@ ROWS = 128  # at a time, so that no copy of the edges is made
 class Scores(NamedTuple):
     replacement: float  # the tokens' influence ÷ that of tokens and errors
     completeness: float  # the share of a node's inputs that is not error, averaged by influence
+
+
+def shares(rows: np.ndarray) -> np.ndarray:
+    """The sizes of each target's incoming edges, scaled to sum to 1."""
+    sizes = np.abs(rows)
+    sizes /= np.maximum(sizes.sum(axis=1, keepdims=True), 1e-10)
+    return sizes
 
 
 def _targets(nodes: pd.DataFrame) -> list[np.ndarray]:

@@ -8,6 +8,7 @@ import pandas as pd
 from fewbits import __version__
 from fewbits.io.outputs import Json
 
+NODE_SHARE, EDGE_SHARE = 0.8, 0.98  # of the influence: the viewer's own pruning
 MARK = b'"generator":{"name":"fewbits"'
 
 
@@ -59,7 +60,7 @@ def graph_json(
             "scan": model.rpartition("/")[2].lower(),
             "prompt_tokens": tokens,
             "prompt": "".join(tokens),
-            "node_threshold": 0.8,
+            "node_threshold": NODE_SHARE,
             "schema_version": 1,
         },
         "qParams": {"pinnedIds": [], "supernodes": [], "linkType": "both", "clickedId": "", "sg_pos": ""},

@@ -1,15 +1,12 @@
 """From a prompt and a transcoder for each layer to a graph."""
 
 from collections.abc import Mapping, Sequence
-from typing import Protocol
 
 import numpy as np
 import pandas as pd
 import torch
 
-from fewbits.io.outputs import Json
-from fewbits.io.texts.documents import PromptLike
-from fewbits.lm.analysis.trace import ablation
+from fewbits.lm.analysis.trace import MAX_FEATURES, MEASURED_NODES, ablation
 from fewbits.lm.analysis.trace.attribution import Attribution
 from fewbits.lm.analysis.trace.graph import Graph
 from fewbits.lm.analysis.trace.influence import influence, scores, scores_without_features
@@ -22,23 +19,8 @@ from fewbits.runtime.threads import serial_blas
 from fewbits.sae.formats.names import public_name
 from fewbits.sae.transcoder import Transcoder
 
-MAX_FEATURES, MEASURED = 10_000, 60
 MOST_TOKENS = 1024
 Titles = Mapping[int, str]  # by feature
-
-
-class LayerRun(Protocol):
-    """What tracing asks of a run."""
-
-    settings: Json
-
-    @property
-    def model(self) -> LanguageModel: ...
-    @property
-    def dictionary(self) -> object: ...
-    @property
-    def titles(self) -> Titles: ...
-    def page(self, feature: int) -> Json: ...
 
 
 def _nodes(model: LanguageModel, attribution: Attribution, prompt: Prompt, titles: Sequence[Titles]) -> pd.DataFrame:
@@ -61,7 +43,7 @@ def attribution_graph(
     transcoders: Sequence[Transcoder],
     prompt: Prompt,
     max_features: int = MAX_FEATURES,
-    measure: int = MEASURED,
+    measure: int = MEASURED_NODES,
     titles: Sequence[Titles] | None = None,
     feature_page: FeaturePage = lambda layer, feature: None,
 ) -> Graph:
@@ -98,28 +80,3 @@ def attribution_graph(
         has_skip=any(transcoder.skip_ is not None for transcoder in transcoders),
         feature_page=feature_page,
     )
-
-
-def trace(
-    runs: Sequence[LayerRun], prompt: PromptLike, max_features: int = MAX_FEATURES, measure: int = MEASURED
-) -> Graph:
-    """The graph of a text or a chat, through a sweep's runs."""
-    advice = "Train them with fewbits features MODEL TEXT --site transcoder --layer all."
-    transcoders = [run.dictionary for run in runs if isinstance(run.dictionary, Transcoder)]
-    if not runs or len(transcoders) < len(runs):
-        raise InputError(f"tracing needs transcoders, and this sweep has other dictionaries. {advice}")
-    model, layers = runs[0].model, [run.settings["layer"] for run in runs]
-    if layers != list(range(model.n_layers)):
-        raise InputError(
-            f"tracing needs exactly one transcoder for each of the model's {model.n_layers} layers, but this sweep's "
-            f"are for the layers {', '.join(map(str, layers))}. {advice}"
-        )
-
-    def feature_page(layer: int, feature: int) -> Json | None:
-        try:
-            return runs[layer].page(feature)
-        except InputError:  # a run may have pages for only some of its features
-            return None
-
-    tokens, titles = model.tokenizer.prompt(prompt, continued=True), [run.titles for run in runs]
-    return attribution_graph(model, transcoders, tokens, max_features, measure, titles, feature_page)

@@ -2,11 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from fewbits.io.texts.chats import Chat
 from fewbits.io.texts.documents import (
     Document,
     Source,
@@ -24,6 +25,7 @@ from fewbits.runtime.errors import InputError
 LEAST_DOCUMENTS = 10  # with fewer on each side, no difference could be significant among thousands of features
 MOST_GROUPS, MOST_NAMED = 1000, 5
 LETTERS, LONGEST_WORD = re.compile("[A-Za-z\u00c0-\u052f]+"), 20  # Latin, Greek and Cyrillic
+SHORTEST_COPY = 60  # characters: two people may well give the same shorter answer
 BLANK_LINES = re.compile(r"(\n\s*\n)")
 
 
@@ -57,12 +59,32 @@ class GroupReader:
     encoding: str
     notes: list[str] = field(default_factory=list)
 
-    def read(self, texts: Texts, other_texts: Texts | None, by: Hashable | None) -> list[Document]:
-        if other_texts is not None and by is None:
-            return self._two_sides((texts, other_texts))
-        if other_texts is None and by is not None:
-            return self._one_table(texts, by)
-        raise InputError("give either two bodies of text, or one table and the column to group it --by.")
+    def read(self, texts: Texts, other_texts: Texts | None, by: Hashable | None, context: int) -> "GroupedCorpus":
+        if (other_texts is None) == (by is None):
+            raise InputError("give either two bodies of text, or one table and the column to group it --by.")
+        members = self._one_table(texts, by) if other_texts is None else self._two_sides((texts, other_texts))
+        return GroupedCorpus(members, self.tokenizer, context, self.notes)
+
+    def _independent(self, members: Iterable[Document], name: str) -> list[Document]:
+        """Without blank documents, or copies within a group, which the tests would count as further evidence."""
+        kept, seen, n_copies = [], set(), 0
+        for member in members:
+            if isinstance(member.content, Chat):
+                text = repr(member.content)
+            else:
+                text = member.text()
+                member = replace(member, content=[text])  # a file yields its text only once
+            if (member.group, text.strip()) in seen:
+                n_copies += 1
+            elif text.strip():
+                kept.append(member)
+                if len(text) >= SHORTEST_COPY:
+                    seen.add((member.group, text.strip()))
+        if n_copies:
+            self.notes.append(
+                f"{n_copies:,} documents of {name} are copies of others in their group, and are left out."
+            )
+        return kept
 
     def _parts(self, file: Document) -> Iterator[Document]:
         """A lone file's chats, or its paragraphs or, if it has hardly any, its lines."""
@@ -81,21 +103,25 @@ class GroupReader:
             line += part.count("\n")
 
     def _two_sides(self, sides: tuple[Texts, Texts]) -> list[Document]:
-        grouped, tabular = [], [self.column is not None and has_columns(side) for side in sides]
+        grouped = []
+        tabular = [self.column is not None and has_columns(side) for side in sides]
         for side, name, is_table in zip(sides, _side_names(sides), tabular):
-            members = list(documents(side, self.encoding, self.column if is_table or not any(tabular) else None))
+            column = self.column if is_table or not any(tabular) else None  # a table may be compared with prose
+            members = list(documents(side, self.encoding, column))
             if len(members) == 1 and members[0].is_file:
                 members = list(self._parts(members[0]))
+            members = self._independent(members, name)
             if len(members) < LEAST_DOCUMENTS:
                 raise InputError(
-                    f"{name} has {len(members)} documents, but each side needs at least {LEAST_DOCUMENTS}. "
-                    "Give more, or one file, whose paragraphs are then the documents."
+                    f"{name} has {len(members)} documents, blanks and copies aside, but each side needs at least "
+                    f"{LEAST_DOCUMENTS}. Give more, or one file, whose paragraphs are then the documents."
                 )
             grouped += [replace(member, group=name) for member in members]
         return grouped
 
     def _one_table(self, table: Texts, by: Hashable) -> list[Document]:
         rows = [replace(row, group=_group(row.group)) for row in documents(table, self.encoding, self.column, by)]
+        rows = self._independent(rows, "the table")
         sizes = Counter(row.group for row in rows)
         if n_ungrouped := sizes.pop(None, 0):
             self.notes.append(f"{n_ungrouped:,} documents have no {by!r}, and are left out.")
@@ -114,20 +140,15 @@ class GroupReader:
 class GroupedCorpus:
     """Document d is tokens starts[d] to starts[d + 1], and is in the group names[groups[d]]. None is blank."""
 
-    def __init__(self, members: list[Document], tokenizer: Tokenizer, context: int) -> None:
+    def __init__(self, members: list[Document], tokenizer: Tokenizer, context: int, notes: list[str]) -> None:
+        self.notes = notes
         self.corpus = Corpus.of_documents(tokenizer, members, context)
         numbers, firsts = np.unique(self.corpus.document_of(self.corpus.starts[:-1]), return_index=True)
         self.starts = np.append(self.corpus.starts[firsts], len(self.corpus.ids))
         self.lengths = np.diff(self.starts)
-        self.names = list(dict.fromkeys(document.group for document in members))
-        places = {name: place for place, name in enumerate(self.names)}
-        self.groups = np.array([places[members[number].group] for number in numbers.tolist()], np.int64)
-        sizes = np.bincount(self.groups, minlength=len(self.names))
-        if sizes.min() < LEAST_DOCUMENTS:
-            raise InputError(
-                f"{self.names[sizes.argmin()]!r} has only {sizes.min()} documents that are not blank, but a group "
-                f"needs {LEAST_DOCUMENTS}. Give more, or leave it out."
-            )
+        places: dict[object, int] = {}
+        self.groups = np.array([places.setdefault(members[number].group, len(places)) for number in numbers.tolist()])
+        self.names = list(places)
 
     def word(self, token: int) -> str:
         """The whole word that a token is part of, in scripts that have spaces between them."""

@@ -2,13 +2,13 @@
 
 Matched. Documents are put in strata by length. If the group makes no difference, the number of a stratum's documents
 that have the feature and are in the group is hypergeometric. The test is of the sum over strata, as in Cochran, Mantel
-and Haenszel's. Its normal approximation is far too bold for a rare feature at the levels that thousands of tests need,
-so the tail is found by a saddlepoint approximation (Lugannani and Rice, with Daniels's second continuity correction).
+and Haenszel's. Its normal approximation gives a rare feature far too small a p-value at the levels that thousands of
+tests need, so the tail is a saddlepoint approximation (Lugannani and Rice, with Daniels's continuity correction).
 
-Handicapped. Matching cannot see a topic that makes its documents longer than any others. But a document that is r times
-as long is at most r times as likely to have a feature, if that depends only on nearby words. So this test gives the
-group the benefit of all its extra length, and asks whether it still has too many of the feature's documents. It is
-applied only to features that lie mostly in documents too long to match.
+Length-bounded. Matching cannot see a topic that makes its documents longer than any others. But a document that is r
+times as long is at most r times as likely to have a feature, if that depends only on nearby words. So this binomial
+test gives the group the benefit of all its extra length, and asks whether it still has too many of the feature's
+documents. It is applied only to features that lie mostly in documents too long to match.
 """
 
 from dataclasses import dataclass
@@ -134,7 +134,7 @@ class Presence:
             log_p[tested] = log_tails(observed[tested], present[tested], inside, sizes)
         return self._with_rates(in_group, counts.sum(1), log_p)
 
-    def handicapped(self, in_group: np.ndarray, lengths: np.ndarray) -> Enrichment:
+    def length_bounded(self, in_group: np.ndarray, lengths: np.ndarray) -> Enrichment:
         inside, outside = (np.sort(lengths[side]) for side in (in_group, ~in_group))
         as_long_inside, as_long_outside = (1 - side.searchsorted(lengths) / len(side) for side in (inside, outside))
         too_long = in_group & (as_long_inside >= OUTNUMBERED * as_long_outside)

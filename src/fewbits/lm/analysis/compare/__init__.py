@@ -1,0 +1,1 @@
+"""Which features tell bodies of text apart."""
