@@ -1,7 +1,7 @@
 """Time to sparsify's held-out FVU, on real activations: eight features for each dimension, k = 32.
 
 sparsify makes one pass over centred and scaled rows, in batches of 1,024, with warm-up and decay, at three rates.
-A default fewbits fit is measured every 20 steps, with the clock stopped, for when it first does as well as the best.
+A default fewbits fit is measured every few steps, with the clock stopped, for when it first does as well as the best.
 """
 
 import argparse
@@ -36,19 +36,20 @@ def race(model, data, inputs, targets, wanted):
     from fewbits.sae.step import Trainer
 
     clone(model).set_params(n_components=1024, max_epochs=1).fit(*(rows[:2048] for rows in data))  # loads the kernels
-    step, paused, reached = Trainer.step, 0, None
+    step, paused, reached, interval = Trainer.step, 0, None, 20
 
     def measure():
         codes, predicted = model.reconstruct(inputs)
         return quality(targets, predicted, len(np.unique(codes.indices)), model.n_components)
 
     def watched(trainer, *arguments):
-        nonlocal paused, reached
+        nonlocal paused, reached, interval
         figures, now = step(trainer, *arguments), time.perf_counter()
-        if not reached and trainer.n_steps % 20 == 0:
+        if not reached and trainer.n_steps % interval == 0:
             model._publish(trainer.weights(), trainer.scaling, 1)
             if all(np.less_equal(result := measure(), wanted)):
                 reached = now - began - paused, *result
+            interval = 5 if result[0] < 1.04 * wanted[0] else 20
             paused += time.perf_counter() - now
         return figures
 
@@ -100,9 +101,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="holds text/books and text/wikitext2_valid.txt")
     parser.add_argument("--avx2", action="store_true", help="hold both sides to AVX2")
+    parser.add_argument("--text", type=Path, help="for both models, in place of those two")
     options = parser.parse_args()
     if options.avx2:
         os.environ.update(AVX2)
     header("model", "trainer", "seconds", "held-out FVU", "silent", "ratio")
     for model, text in CASES.items():
-        beside_sparsify(model.split("/")[1], alone(harvest, model, options.data / "text" / text))
+        beside_sparsify(model.split("/")[1], alone(harvest, model, options.text or options.data / "text" / text))

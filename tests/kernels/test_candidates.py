@@ -44,11 +44,14 @@ def test_the_shortlist_misses_next_to_nothing(limit):
 @pytest.mark.skipif(not quantised.SUPPORTED, reason="needs AVX2")
 def test_rounding_error_is_as_predicted():
     rng = np.random.default_rng(0)
-    x, weights = rng.standard_normal((50, 70), np.float32), rng.standard_normal((128, 70), np.float32)
-    packed, ones = quantised.empty_packed(128, 70), np.ones(70, np.float32)
+    x, weights = rng.standard_normal((50, 301), np.float32), rng.standard_normal((128, 301), np.float32)
+    weights[0], weights[1, 128:] = 1, 0
+    x[:4] = weights[0], -weights[0], weights[1], -weights[2]  # the largest sums that there can be
+    packed, ones = quantised.empty_packed(128, 301), np.ones(301, np.float32)
     quantised.pack(weights, ones, packed, 0, 128)
     scores, noise = quantised.approximate_scores(x, ones, packed, np.zeros(128, np.float32))
-    assert np.std((scores - x @ weights.T) / noise[:, None]) == pytest.approx(1, abs=0.1)
+    assert np.std((scores - x @ weights.T)[4:] / noise[4:, None]) == pytest.approx(1, abs=0.1)
+    np.testing.assert_allclose(scores[:4], x[:4] @ weights.T, rtol=0.07, atol=3)
 
 
 @pytest.mark.skipif(quantised.LANES != 16, reason="this processor already runs the narrowest form")

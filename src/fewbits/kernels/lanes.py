@@ -176,6 +176,12 @@ def root(typing: object, values: Lanes) -> Intrinsic:
 
 
 @intrinsic
+def to_float(typing: object, values: Lanes) -> Intrinsic:
+    lanes = Lanes(types.float32, values.count)
+    return lanes(values), lambda context, builder, _, a: builder.sitofp(a[0], context.get_value_type(lanes))
+
+
+@intrinsic
 def zeros(typing: object, array: types.Array) -> Intrinsic:
     lanes = Lanes(array.dtype)
     return lanes(array), lambda context, *_: context.get_value_type(lanes)(None)

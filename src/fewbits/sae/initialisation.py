@@ -7,6 +7,7 @@ from fewbits.dictionary.codes import unit_rows
 from fewbits.dictionary.metrics import ordinary_rows
 from fewbits.kernels.lanes import aligned_zeros
 from fewbits.runtime.threads import blocks, map_blocks
+from fewbits.sae.backends.choose import primitives_for, worth_a_shortlist
 from fewbits.sae.backends.protocol import squared_lengths
 from fewbits.sae.state import Scaling, Shard, Snapshot, State, Weights
 from fewbits.training.streams import Array
@@ -62,8 +63,14 @@ def duals(atoms: np.ndarray, inverse_covariance: np.ndarray) -> np.ndarray:
     return rows
 
 
-def _best_match(points: np.ndarray, readers: np.ndarray) -> np.ndarray:
-    return np.concatenate(map_blocks(lambda rows: (points[rows] @ readers.T).max(axis=1), len(points), 512))
+def _best_match(points: np.ndarray, readers: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    """Each point's largest product with a reader, or 0. Many are scored in 8 bits, as in a step."""
+    shortlisted = worth_a_shortlist(len(readers), points.shape[1], 1)
+    ops = primitives_for("cpu", 1, spread if shortlisted else None, training=True)
+    starts, _, values = ops.candidates(points, readers, np.zeros(len(readers), np.float32), 1)
+    best = np.zeros(len(points), np.float32)
+    best[np.diff(starts) > 0] = values
+    return best
 
 
 def _spread_rows(
@@ -73,7 +80,7 @@ def _spread_rows(
     directions = unit_rows(sample)
     readers = duals(directions, inverse_covariance)
     points = directions / np.maximum(np.einsum("ij,ij->i", readers, directions), 1e-30)[:, None]
-    distances = np.ones(len(sample))
+    distances, spread = np.ones(len(sample)), column_spread(sample)
     chosen: list[int] = []
     totals = np.unique(np.geomspace(1 / 16, 1, ROUNDS) * min(n_atoms, len(sample), MOST_SPREAD) // 1).astype(int)
     for total in totals:
@@ -84,7 +91,7 @@ def _spread_rows(
             chosen += added.tolist()
             if total == totals[-1]:
                 break
-            nearest = _best_match(points, readers[added])
+            nearest = _best_match(points, readers[added], spread)
             distances = np.minimum(distances, np.maximum(1 - nearest, 0))
     return np.array(chosen, int)
 
