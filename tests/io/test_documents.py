@@ -94,6 +94,8 @@ def test_a_file_with_columns_gives_its_text_column(tmp_path, name, last):
 def test_a_space_after_each_comma_is_not_text(tmp_path):
     (tmp_path / "a.csv").write_text("id, text\n1, It is here.\n2, It is not.\n")
     assert read(tmp_path) == ["It is here.", "It is not."]
+    spaced = [" = A title = ", " As in WikiText ."]
+    assert read(save(pd.DataFrame({"id": [1, 2], "text": spaced}), tmp_path / "a.csv")) == spaced
 
 
 def test_partitioned_parquet(tmp_path):
@@ -152,3 +154,27 @@ def test_sources_have_only_the_folders_that_tell_files_apart(tmp_path):
         (tmp_path / name).write_text(TEXT)
     for texts in tmp_path, iter(sorted(tmp_path.rglob("*.txt"))):
         assert [str(document.source) for document in documents(texts)] == ["a/x.txt:1", "b/x.txt:1", "y.txt:1"]
+
+
+def test_each_file_is_read_once_however_it_is_named(tmp_path):
+    (tmp_path / "inner").mkdir()
+    (tmp_path / "inner/a.txt").write_text(TEXT)
+    names = (str(path) for path in tmp_path.rglob("*.txt"))
+    for texts in tmp_path / "**/*", f"{tmp_path}/*", list(tmp_path.rglob("*")), names:
+        assert read(texts) == [TEXT]
+    (tmp_path / "a.jsonl.gz").write_bytes(b"\x1f\x8b")
+    with pytest.raises(fb.InputError, match="Unpack"):
+        read(tmp_path / "a.jsonl.gz")
+
+
+def test_fields_are_found_as_columns_are():
+    assert next(documents([{"text": TEXT, "My label": "a"}], by="my_label")).group == "a"
+
+
+def test_sharegpt_chats_and_tools_written_as_json():
+    turns = [{"from": "human", "value": CHAT[0]["content"]}, {"from": "gpt", "value": CHAT[1]["content"]}]
+    record = {"system": "You are here to help.", "conversations": turns, "tools": '[{"name": "add"}]'}
+    with pytest.raises(fb.InputError, match="several columns"):
+        read([record])
+    chat = next(documents([record], column="conversations")).content
+    assert (chat.messages, chat.tools) == (CHAT, [{"name": "add"}])

@@ -55,6 +55,10 @@ def saved(tmp_path_factory):
         ("a;b\n2.500;1\n1.234,5;−2", [[2500, 1], [1234.5, -2]]),
         ("a\tb\n2.500\t1\n1\u00a0234,5\t2", [[2500, 1], [1234.5, 2]]),
         ("1,5 2,5\n3,5 4,25", [[1.5, 2.5], [3.5, 4.25]]),
+        ("Unnamed: 0,a\n0,5\n1,7", [[5], [7]]),
+        ("# rate 200\n5 9\n7 7", [[5, 9], [7, 7]]),
+        ("a,b\nTrue,FALSE\nfalse,NA", [[1, 0], [0, NAN]]),
+        ("True,False\nFalse,False", [[1, 0], [0, 0]]),
         ("5, 9, 1\n7, 7, 1", [[5, 9, 1], [7, 7, 1]]),
     ],
 )
@@ -219,3 +223,39 @@ def test_excel(tmp_path):
 
 def test_formulas_are_made_inert_and_numbers_left_alone():
     assert list(map(inert, ["=1+1", " @a", "\t-x", "-1.5", "+1,5", 3])) == ["'=1+1", "' @a", "'\t-x", "-1.5", "+1,5", 3]
+
+
+@pytest.mark.parametrize("axis", [np.linspace(4000, 400, 12).round(1), np.geomspace(400, 900, 12)])
+def test_wavelengths_are_not_taken_for_a_spectrum(saved, axis):
+    spectra = np.random.default_rng(0).random((5, 12))
+    path = saved(pd.DataFrame(spectra, columns=axis).to_csv(index=False))
+    with pytest.raises(fb.InputError, match="--header"):
+        read_named(path)
+    np.testing.assert_array_equal(read_named(path, options=CsvOptions(header=True))[0], spectra)
+    sums = spectra.cumsum(axis=1)
+    np.testing.assert_array_equal(read_named(saved(pd.DataFrame(sums).to_csv(index=False, header=False)))[0], sums)
+
+
+@pytest.mark.parametrize("text", ["0,1\n0.1,0.99\n0.2,0.98\n0.3,0.96", "<0.1,3,4\n1,7,2\n5,3,2"])
+def test_a_first_row_of_values_is_not_dropped(saved, text):
+    with pytest.raises(fb.InputError, match="--no-header"):
+        read_named(saved(text))
+
+
+@pytest.mark.parametrize("width", [1, 2])
+@pytest.mark.parametrize("row", [0, 1])
+def test_a_row_of_missing_values_is_not_skipped_in_silence(saved, monkeypatch, capsys, width, row):
+    monkeypatch.setattr("fewbits.io.tabular.matrix.BLOCK_CELLS", 1)
+    frame = pd.DataFrame({"a": [5.5, 7, 2], "b": [3, 1, 9.5]}).iloc[:, :width]
+    spaced = frame.to_csv(index=False).replace("\n", "\n\n") + ",\n" * (width - 1)
+    np.testing.assert_array_equal(read_named(saved(spaced), allow_missing=True)[0], frame)
+    frame.iloc[row] = NAN
+    path = saved(frame.to_csv(index=False))
+    with pytest.raises(fb.InputError, match=f"line {row + 2}, has only empty cells"):
+        read_named(path, allow_missing=True)
+    np.testing.assert_array_equal(read_named(path)[0], frame.dropna())
+    assert f"line {row + 2}" in capsys.readouterr().err
+
+
+def test_a_blank_name_does_not_hide_the_order_of_the_others(saved):
+    assert read_named(saved("b,,a\n0,5,3\n1,7,2"), wanted=["a", "b"])[0].tolist() == [[3, 0], [2, 1]]

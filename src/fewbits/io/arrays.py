@@ -71,7 +71,9 @@ def _numpy_file(path: Path) -> Iterator[np.ndarray | NpzFile]:
     except InputError:
         raise
     except (ValueError, EOFError, SyntaxError, TokenError, zipfile.BadZipFile, zlib.error, RuntimeError) as error:
-        reason = "it holds Python objects, which are never loaded" if "pickle" in str(error) else first_line(error)
+        reason = first_line(error)
+        if "pickle" in reason:  # as NumPy takes any other kind of file to be
+            reason = "it is of another format, or holds Python objects, which are never loaded"
         raise InputError(f"{path} is damaged, or is not an array of numbers ({reason}).") from error
 
 

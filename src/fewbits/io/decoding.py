@@ -8,6 +8,7 @@ from pathlib import Path
 
 import webencodings
 
+from fewbits.io.suffixes import COMPRESSED
 from fewbits.runtime.errors import InputError, first_line
 
 LONGEST_LINE = 2**28
@@ -26,6 +27,8 @@ def _encoding(name: str) -> webencodings.Encoding:
 
 def decoded(path: Path, encoding: str = "utf-8", errors: str = "strict", translate: bool = True) -> Iterator[str]:
     """The file's text in chunks, by default with Unix line ends. A byte-order mark overrides `encoding`."""
+    if path.suffix.lower() in COMPRESSED:
+        raise InputError(f"{path} is compressed. Unpack it first.")
     codec = _encoding(encoding)
     line_ends = io.IncrementalNewlineDecoder(None, translate)
     with path.open("rb") as file:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from fewbits.io.folders import is_hidden
 from fewbits.io.outputs import LOCK, PARTIAL, Inputs, Location, check_place, locked, refuse_inputs
 from fewbits.runtime.errors import InputError, first_line
 
@@ -25,7 +26,7 @@ def check_folder(out: Location, inputs: Inputs) -> Path:
 def visible_files(folder: Path) -> list[str]:
     """Their names within the folder, with forward slashes."""
     names = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
-    return sorted(name.as_posix() for name in names if not any(part.startswith(".") for part in name.parts))
+    return sorted(name.as_posix() for name in names if not is_hidden(name))
 
 
 def obstacle(folder: Path, name: str, replaceable: Collection[str]) -> Path | None:

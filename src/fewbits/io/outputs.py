@@ -1,4 +1,4 @@
-"""The one door out. `claim` an output before the work, and write it with `replacing`: it is then whole or absent."""
+"""Safe writing. `claim` an output before the work, and write it with `replacing`: it is then whole or absent."""
 
 import errno
 import glob
@@ -170,7 +170,7 @@ def replacing(path: Location) -> Iterator[Path]:
 def remove_leftovers(folder: Path, name: str | None = None) -> None:
     """What a process that was killed in `replacing` left of this file, or of any."""
     for leftover in folder.glob(f".{glob.escape(_short(name)) if name else '*'}.{'[0-9a-f]' * 8}{PARTIAL}"):
-        shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
+        shutil.rmtree(leftover, ignore_errors=True)
 
 
 def write_bytes(path: Location, content: bytes) -> None:

@@ -16,6 +16,10 @@ BLOCK_VALUES = 2**21
 LARGEST = 1e140  # beyond this, or below its inverse, sums of squares leave float64's range
 
 
+class _NotNumbers(InputError, TypeError):
+    """scikit-learn's checks expect a TypeError."""
+
+
 def block_rows(rows: Rows) -> int:
     return max(1, BLOCK_VALUES // rows.shape[1])
 
@@ -34,8 +38,9 @@ def as_rows(data: Any, name: str = "X", vector: bool = False) -> Rows:
         rows = data if isinstance(data, ShardedRows) else np.asarray(data)
         if rows.dtype == object:
             rows = np.asarray(rows, np.float64)
-    except ValueError as error:
-        raise InputError(f"{name} is not a table of numbers ({first_line(error)}).") from error
+    except (ValueError, TypeError) as error:
+        advice = "Leave out its text and dates, and fill its missing values"
+        raise _NotNumbers(f"{name} is not a table of numbers ({first_line(error)}). {advice}.") from error
     if rows.dtype.kind == "c":
         raise InputError(f"Complex data not supported: give the real and imaginary parts of {name} as columns.")
     if rows.dtype.kind not in "buif":

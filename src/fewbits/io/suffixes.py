@@ -1,5 +1,6 @@
-"""The endings that mark a file of rows as other than text."""
+"""The endings that mark a file as other than plain text."""
 
 NUMPY = ".npy", ".npz"
 PARQUET = ".parquet", ".pq"
 EXCEL = ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"
+COMPRESSED = ".gz", ".bz2", ".xz", ".zst", ".zip"

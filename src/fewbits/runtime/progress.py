@@ -17,7 +17,7 @@ def progress(title: str, shown: bool = True, start: float = 0.0) -> Iterator[Cal
     began = logged = time.monotonic()
     live = shown and (console.is_terminal or console.is_jupyter)
     columns = (
-        TextColumn("{task.description}"),
+        TextColumn("{task.description}", markup=False),
         BarColumn(),
         TaskProgressColumn(),
         TimeRemainingColumn(),

@@ -17,6 +17,7 @@ T = TypeVar("T")
 MISSING = ["", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "NaT"]
 # In lower case. These mean a missing value among numbers, but may be words among words.
 MISSING_NUMBER = sorted({*map(str.lower, MISSING), "none", "-", "--", "–", "—", "."})
+BOOLEANS = ["false", "true"]  # in lower case, in the order of their values
 UNITS, GAPS = "$€£¥₹%", " \u00a0\u202f'’"
 
 
@@ -46,6 +47,12 @@ def _mask(flags: pa.Array) -> np.ndarray:
 
 def is_missing_number(texts: Texts) -> np.ndarray:
     return _mask(pc.is_in(pc.ascii_lower(_trimmed(texts)), pa.array(MISSING_NUMBER)))
+
+
+def boolean_values(texts: Texts) -> np.ndarray:
+    """1 for True and 0 for False, in any case, and NaN for other texts."""
+    places = pc.index_in(pc.ascii_lower(_trimmed(texts)), pa.array(BOOLEANS))
+    return places.cast(pa.float64()).to_numpy(zero_copy_only=False)
 
 
 def is_number(texts: Texts, mark: str) -> np.ndarray:

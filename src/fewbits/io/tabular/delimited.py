@@ -47,13 +47,14 @@ class Dialect:
         except csv.Error as error:
             raise csv.Error(str(error), start) from error
 
-    def split(self, unquoted_lines: list[str]) -> pa.Array:
-        """The same cells as `records` gives, several times as fast, for lines that hold no quotation mark."""
+    def split(self, unquoted_lines: list[str], first_line: int) -> Rows:
+        """The same records as `records` gives, several times as fast, for lines that hold no quotation mark."""
         texts = pa.array(unquoted_lines, pa.large_string())
         texts = pc.ascii_trim(texts, " \t\r\n" if self.separator == " " else "\r\n")
         if self.padded:
             texts = pc.replace_substring_regex(texts, f"(^|[{self.separator}]) +", r"\1")
-        return pc.split_pattern(texts, self.separator)
+        has_cells = pc.not_equal(texts, "").to_numpy(zero_copy_only=False)
+        return first_line + np.flatnonzero(has_cells), pc.split_pattern(texts.filter(has_cells), self.separator)
 
 
 # Tab-separated text is often written with its quotation marks left as they are, and so is one column of sentences.
@@ -164,27 +165,29 @@ class Delimited:
         return header
 
     def rows(self, first_line: int, size: int) -> Iterator[Rows]:
-        """The records from that line on, in blocks of up to `size` lines or so."""
+        """The records from that line on, in blocks of up to `size` lines or so. A blank line is no record."""
         source = islice(lines(self.path, *self._decoding), first_line - 1, None)
         while block := _next_lines(source, size):
             if not any('"' in line for line in block):
-                yield np.arange(first_line, first_line + len(block)), self.dialect.split(block)
+                yield self.dialect.split(block, first_line)
                 first_line += len(block)
                 continue
             starts, records = [], []
             try:
                 # The last record may go on past the block, so the reader can draw on the lines after it.
                 for start, end, cells in self.dialect.records(chain(block, source), first_line):
-                    starts.append(start)
-                    records.append(cells)
+                    if cells:
+                        starts.append(start)
+                        records.append(cells)
                     if end + 1 >= first_line + len(block):
                         break
             except csv.Error as error:
-                reason, line = error.args
+                line = error.args[-1]
                 raise InputError(
-                    f"{self.path}, line {line}, is not CSV ({reason!r}). Check its quotation marks."
+                    f"{self.path}, line {line}, is not CSV. Put quotation marks round a cell that has any, "
+                    "and double those inside it."
                 ) from error
-            yield np.array(starts), pa.array(records, ROWS_TYPE)
+            yield np.array(starts, int), pa.array(records, ROWS_TYPE)
             first_line = end + 1
 
 

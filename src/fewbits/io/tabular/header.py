@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fewbits.io.tabular.cells import ANY_NUMBER, MISSING_NUMBER
+from fewbits.io.tabular.cells import ANY_NUMBER, BOOLEANS, MISSING_NUMBER
 from fewbits.runtime.errors import InputError
 
 PROBED_RECORDS, PROBED_CELLS = 60, 200
 NOT_FINITE = re.compile(r"[-+]?(inf|infinity|nan)|#[a-z/0]+[!?]")  # or a spreadsheet's error
 PLAIN_NUMBER = re.compile(r"[0-9]{1,9}(\.[0-9]{1,6})?")
+UNSIGNED_NUMBER = re.compile(r"[0-9]+([.,][0-9]+)?")
+LEAST_SORTED = 8  # numbers; so many are in order by chance once in 20,160 rows
 YEARS = range(1800, 2200)
 Row = list[str]
 
@@ -84,34 +86,85 @@ def _series(row: Row) -> list[float]:
     numbers = _numbers(row)
     if len(numbers) < 2 or not all(map(PLAIN_NUMBER.fullmatch, numbers)):
         return []
-    steps = np.diff(values := list(map(float, numbers)))
+    values = list(map(float, numbers))
+    steps = np.diff(values)
     return values if steps[0] > 0 and np.allclose(steps, steps[0]) else []
+
+
+def _are_years(series: list[float]) -> bool:
+    return bool(series) and series[0] in YEARS and series[-1] in YEARS
+
+
+def _direction(row: Row) -> int:
+    """1 if the row has many numbers and they all rise, -1 if they all fall, and otherwise 0."""
+    numbers = _numbers(row)
+    if len(numbers) < LEAST_SORTED or not all(map(UNSIGNED_NUMBER.fullmatch, numbers)):
+        return 0
+    steps = np.diff([float(number.replace(",", ".")) for number in numbers])
+    return int((steps > 0).all()) - int((steps < 0).all())
+
+
+def _could_be_axis(row: Row, below: list[Row]) -> bool:
+    """Whether its numbers are in order and most rows' are not, as with the wavelengths above spectra."""
+    direction = _direction(row)
+    return direction != 0 and 2 * sum(_direction(other) == direction for other in below) < len(below)
+
+
+def _is_header_with_words(row: Row, below: list[Row]) -> bool | None:
+    """For a row of both words and numbers."""
+    n_numbers, series = len(_numbers(row)), _series(row)
+    if _are_years(series):
+        return True
+    if below and _words(below[0]) and all(map(_series, below)):
+        return False
+    has_fewer_numbers = any(n_numbers < len(_numbers(other)) for other in below)
+    if len(series) > 2 or (has_fewer_numbers and len(_words(row)) > n_numbers):
+        return True
+    return None if (series and has_fewer_numbers) or _could_be_axis(row, below) else False
+
+
+def _is_pandas_header(row: Row, below: list[Row]) -> bool:
+    """Whether the rows below make it plain that 0, 1, 2... are names."""
+    width = len(_numbers(row))
+    first_column = [other[0] for other in below]
+    values = [cell for other in below for cell in _numbers(other)]
+    if not row[0] and first_column == list(map(str, range(len(below)))):
+        return True
+    if len(below) > 2 and _series([row[0], *first_column]):  # times, from 0
+        return False
+    all_smaller = width > 2 and all(cell.isdecimal() and int(cell) < width - 1 for cell in values)
+    return all_smaller or any("." in cell for cell in values) or (width > 7 and not _series(below[0]))
 
 
 def _is_header(row: Row, below: list[Row]) -> bool | None:
     """None if the row could be either names or values."""
-    words, numbers, series = _words(row), _numbers(row), _series(row)
+    words, numbers = _words(row), _numbers(row)
     if not numbers:
-        return bool(words)
-    are_years = bool(series) and series[0] in YEARS and series[-1] in YEARS
+        return any(word.lower() not in BOOLEANS for word in words)
     if words:
-        if below and all(_series(other) for other in below) and not are_years and _words(below[0]):
-            return False
-        fewer = len(numbers) < max((len(_numbers(other)) for other in below), default=0)
-        return bool(series and (are_years or fewer or len(series) > 2)) or (fewer and len(words) > len(numbers))
-    values = [cell for other in below for cell in _numbers(other)]
+        return _is_header_with_words(row, below)
     if row == ["0"]:  # pandas' name for a column, which is easy to tell only from numbers with decimals
+        values = [cell for other in below for cell in _numbers(other)]
         return None if values and all("." in cell for cell in values) else False
-    names = row[1:] if not row[0] else row
-    if not series or len(numbers) < min(len(names), PROBED_CELLS - 1):
+    n_names = len(row) if row[0] else len(row) - 1
+    if len(numbers) < min(n_names, PROBED_CELLS - 1):  # some are missing
         return False
-    continues = bool(below) and bool(_series(below[0]))
-    if numbers == list(map(str, range(len(numbers)))):
-        is_indexed = not row[0] and [other[0] for other in below] == list(map(str, range(len(below))))
-        all_smaller = len(names) > 2 and all(cell.isdecimal() and int(cell) < series[-1] for cell in values)
-        is_sure = is_indexed or all_smaller or any("." in cell for cell in values) or (len(names) > 7 and not continues)
-        return True if below and is_sure else None
-    return None if below and (are_years or (len(series) > 2 and not continues)) else False
+    series = _series(row)
+    if series and numbers == list(map(str, range(len(numbers)))):
+        return True if below and _is_pandas_header(row, below) else None
+    stands_out = bool(below) and (_are_years(series) or (len(series) > 2 and not _series(below[0])))
+    return None if stands_out or _could_be_axis(row, below) else False
+
+
+def without_comments(head: list[Record]) -> list[Record]:
+    """For cells between spaces, where # is a cell. NumPy writes its header as a comment, so one of names is kept."""
+    records = []
+    for line, cells in head:
+        if cells[0] != "#":
+            records.append(Record(line, cells))
+        elif _is_names(cells[1:]):
+            records.append(Record(line, cells[1:]))
+    return records
 
 
 def _with_row_labels(rows: list[Row]) -> list[Row]:

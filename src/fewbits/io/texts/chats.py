@@ -11,7 +11,8 @@ import numpy as np
 from fewbits.runtime.errors import InputError
 
 LISTS = list | tuple | np.ndarray  # pandas reads Parquet's lists as arrays
-WRITTEN_MESSAGES = re.compile(r"""\s*\[\s*\{\s*["'](role|content)["']\s*:""")
+WRITTEN_MESSAGES = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from)["']\s*:""")
+SHAREGPT_ROLES = {"human": "user", "gpt": "assistant"}
 EXAMPLE = '{"role": "user", "content": "..."}'
 
 
@@ -21,8 +22,16 @@ class Chat:
     tools: list[object] | None = None
 
 
+def _in_usual_form(message: object) -> object:
+    """ShareGPT's form has other names for the role and the content."""
+    if isinstance(message, Mapping) and isinstance(speaker := message.get("from"), str) and "value" in message:
+        return {"role": SHAREGPT_ROLES.get(speaker, speaker), "content": message["value"]}
+    return message
+
+
 def is_messages(value: object) -> bool:
-    return isinstance(value, LISTS) and len(value) > 0 and isinstance(value[0], Mapping) and "role" in value[0]
+    first = _in_usual_form(value[0]) if isinstance(value, LISTS) and len(value) else None
+    return isinstance(first, Mapping) and "role" in first
 
 
 def holds_messages(cell: object) -> bool:
@@ -36,7 +45,7 @@ def _parsed(cell: str, place: object) -> object:
             return parse(cell)
         except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
             continue
-    raise InputError(f"{place} has a list of messages that cannot be read. Save the chats as JSON Lines or Parquet.")
+    raise InputError(f"{place} has messages or tools that cannot be read. Save the chats as JSON Lines or Parquet.")
 
 
 def _content(content: object, place: str) -> str:
@@ -51,10 +60,12 @@ def read_chat(messages: object, place: object, tools: object = None) -> Chat:
     """`place` is for error messages."""
     if isinstance(messages, str):
         messages = _parsed(messages, place)
+    if isinstance(tools, str) and tools.lstrip().startswith("["):
+        tools = _parsed(tools, place)
     if not isinstance(messages, LISTS) or not len(messages):
         raise InputError(f"{place} has no messages. A chat is a list of messages like {EXAMPLE}.")
     checked, place = [], str(place).rstrip(",")
-    for number, message in enumerate(messages, 1):
+    for number, message in enumerate(map(_in_usual_form, messages), 1):
         if not isinstance(message, Mapping) or not isinstance(message.get("role"), str):
             raise InputError(f'{place}, message {number}, has no "role". Each message must be like {EXAMPLE}.')
         if "content" not in message and "tool_calls" not in message:

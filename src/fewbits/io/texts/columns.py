@@ -3,6 +3,7 @@
 import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
+from fewbits.io.tabular.names import name_key, places_of
 from fewbits.io.texts.chats import holds_messages
 from fewbits.runtime.errors import InputError
 
@@ -15,18 +16,12 @@ WORD = re.compile(rf"[{UNSPACED}]{{1,2}}|[^\W\d_]\S*")
 Sample = Mapping[Hashable, Sequence[object]]  # each column's first cells
 
 
-def plain_name(name: Hashable) -> str:
-    return str(name).strip().casefold()
-
-
 def _listed(names: Iterable[Hashable]) -> str:
     shown = [repr(name) for name in names]
     return ", ".join(shown[:MOST_LISTED]) + (", ..." if len(shown) > MOST_LISTED else "")
 
 
 def named_column(names: Sequence[Hashable], wanted: Hashable, place: object) -> Hashable:
-    from fewbits.io.tabular.names import places_of
-
     return names[places_of([wanted], names, str(place))[0]]
 
 
@@ -46,7 +41,7 @@ def text_columns(sample: Sample) -> list[Hashable]:
     return [
         name
         for name, cells in sample.items()
-        if plain_name(name) in USUAL_NAMES
+        if name_key(name) in USUAL_NAMES
         or any(map(holds_messages, cells))
         or (_mean_words(cells) >= LEAST_WORDS and not _is_label(cells))
     ]

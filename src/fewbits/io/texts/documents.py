@@ -8,19 +8,21 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, count, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 from fewbits.io.decoding import decoded, lines
 from fewbits.io.folders import files_in
-from fewbits.io.suffixes import EXCEL, PARQUET
+from fewbits.io.suffixes import COMPRESSED, EXCEL, PARQUET
+from fewbits.io.tabular.names import name_key
 from fewbits.io.texts.chats import LISTS, Chat, holds_messages, is_messages, read_chat
-from fewbits.io.texts.columns import PROBED_ROWS, USUAL_NAMES, named_column, only_text_column, plain_name, text_columns
+from fewbits.io.texts.columns import PROBED_ROWS, USUAL_NAMES, named_column, only_text_column, text_columns
 from fewbits.runtime.errors import InputError
 from fewbits.runtime.progress import console
 
 if TYPE_CHECKING:
     import pandas as pd
 
+T = TypeVar("T")
 PromptLike = str | Mapping[str, object] | Sequence[Mapping[str, object]]  # a text, {"messages": [...]}, or messages
 Texts = PromptLike | os.PathLike[str] | Iterable[PromptLike | os.PathLike[str]]  # a DataFrame or Dataset too
 JSON_LINES = (".jsonl", ".ndjson")
@@ -75,7 +77,7 @@ def is_missing(cell: object) -> bool:
 
 
 def _field(record: Mapping[str, object], name: Hashable) -> Hashable | None:
-    return name if name in record else next((key for key in record if plain_name(key) == plain_name(name)), None)
+    return name if name in record else next((key for key in record if name_key(key) == name_key(name)), None)
 
 
 def read_prompt(item: object, place: str = "the prompt") -> str | Chat:
@@ -120,8 +122,6 @@ class _Reader:
             if column is None:
                 column = only_text_column(self.sample(block, place), place)
             cells = block[named_column(names, column, place)].tolist()
-            if unit == "line" and all(not isinstance(cell, str) or cell[:1] in " " for cell in cells):
-                cells = [cell[1:] if isinstance(cell, str) else cell for cell in cells]  # a space after each comma
             groups = [None] * len(block) if self.by is None else block[named_column(names, self.by, place)].tolist()
             tools = block["tools"].tolist() if names.count("tools") == 1 else [None] * len(block)
             for number, cell, group, row_tools in zip(block.index.tolist(), cells, groups, tools):
@@ -139,7 +139,7 @@ class _Reader:
             names.remove(named_column(names, self.by, place))
         if self.column is not None and records:
             return [named_column(names, self.column, place)]
-        if not isinstance(head[0], Mapping) or any(plain_name(name) in USUAL_NAMES for name in names):
+        if not isinstance(head[0], Mapping) or any(name_key(name) in USUAL_NAMES for name in names):
             return USUAL_NAMES
         return [only_text_column({name: [record.get(name) for record in records] for name in names}, place)]
 
@@ -184,22 +184,27 @@ class _Reader:
         if optional and not text_columns(self.sample(first, file)):
             console.print(f"{path} has no column of sentences, so it is left out.")
             return
-        yield from self.table(chain([first], blocks), file, "line" if str(first.index.name).endswith("line") else "row")
+        has_lines = str(first.index.name).endswith("line")
+        yield from self.table(chain([first], blocks), file, "line" if has_lines else "row")
 
     def files(self, paths: list[Path]) -> Iterator[Document]:
         wants_columns = self.column is not None or self.by is not None
         suffixes = (*(() if wants_columns else PROSE), *JSON_LINES, *TABLES)
-        listed = [(file, file != path and path.is_dir()) for path in paths for file in _files(path, suffixes)]
-        if wants_columns and not any(file.suffix.lower() in WITH_COLUMNS for file, _ in listed):
-            raise InputError(f"{listed[0][0]} is plain text, with no columns. If it is a table, name it .csv or .tsv.")
-        names = short_names([file for file, _ in listed])
-        only_tables = all(file.suffix.lower() in TABLES for file, _ in listed)
-        for (path, in_folder), name in zip(listed, names):
+        # Each once, since a shell's ** gives both a folder and its files.
+        files = list(dict.fromkeys(file for path in paths for file in _files(path, suffixes)))
+        if wants_columns and not any(file.suffix.lower() in WITH_COLUMNS for file in files):
+            raise InputError(f"{files[0]} is plain text, with no columns. If it is a table, name it .csv or .tsv.")
+        needs_every_table = wants_columns or all(file.suffix.lower() in TABLES for file in files)
+        folders = {path for path in paths if path.is_dir()}
+        for path, name in zip(files, short_names(files)):
             suffix = path.suffix.lower()
             if suffix in TABLES:  # a folder of texts may have a table of facts about them
-                yield from self.table_file(path, name, optional=in_folder and not only_tables and not wants_columns)
-            elif suffix in WITH_COLUMNS:
-                yield from self.records((self.json if suffix == ".json" else self.json_lines)(path, name), name)
+                in_folder = not folders.isdisjoint(path.parents)
+                yield from self.table_file(path, name, optional=in_folder and not needs_every_table)
+            elif suffix in JSON_LINES:
+                yield from self.records(self.json_lines(path, name), name)
+            elif suffix == ".json":
+                yield from self.records(self.json(path, name), name)
             else:
                 yield Document(decoded(path, self.encoding), Source(name, 1), is_file=True)
 
@@ -214,9 +219,8 @@ def has_columns(texts: Texts) -> bool:
     if paths := paths_in(texts):
         files = (file for path in paths for file in _files(path, (*PROSE, *JSON_LINES, *TABLES)))
         return any(file.suffix.lower() in WITH_COLUMNS for file in files)
-    return not isinstance(texts, str) and not (
-        isinstance(texts, list | tuple) and all(isinstance(t, str) for t in texts)
-    )
+    items = texts if isinstance(texts, list | tuple) else [texts]
+    return not all(isinstance(item, str) for item in items)
 
 
 def short_names(paths: Sequence[Path]) -> list[str]:
@@ -230,8 +234,9 @@ def short_names(paths: Sequence[Path]) -> list[str]:
 def _is_path(item: object) -> bool:
     if not isinstance(item, str):
         return isinstance(item, os.PathLike)
-    named_like_a_file = item.lower().endswith((*PROSE, *WITH_COLUMNS)) and len(item.split()) == 1
-    return named_like_a_file or (bool(item.strip("./")) and os.path.exists(item))  # noqa: PTH110  (Path would raise)
+    if item.strip("./") and os.path.exists(item):  # noqa: PTH110  (Path would raise)
+        return True
+    return item.split() == [item] and item.lower().endswith((*PROSE, *WITH_COLUMNS, *COMPRESSED, "/*"))
 
 
 def paths_in(texts: Texts) -> list[Path]:
@@ -239,9 +244,19 @@ def paths_in(texts: Texts) -> list[Path]:
 
     Strings are paths only if all of them are, as from `glob`: one line of a corpus must not get a local file read.
     """
-    items = [texts] if isinstance(texts, str | os.PathLike) else texts if isinstance(texts, list | tuple) else []
+    items = texts if isinstance(texts, list | tuple) else [texts]
     all_paths = all(map(_is_path, items))
     return [Path(item) for item in items if isinstance(item, os.PathLike) or (all_paths and isinstance(item, str))]
+
+
+def _listed_if_paths(items: Iterator[T]) -> Iterable[T]:
+    """A list if they all are, as from `iglob`. Otherwise they stay a stream."""
+    seen = []
+    for item in items:
+        seen.append(item)
+        if not _is_path(item):
+            return chain(seen, items)
+    return seen
 
 
 def documents(
@@ -262,8 +277,7 @@ def documents(
     if isinstance(texts, bytes) or not isinstance(texts, Iterable):
         raise InputError(f"texts must be strings, chats, paths or a table, not {type(texts).__name__}.")
     if isinstance(texts, Iterator):
-        head = list(islice(texts, 1))
-        texts = [*head, *texts] if head and isinstance(head[0], os.PathLike) else chain(head, texts)
+        texts = _listed_if_paths(texts)
     if isinstance(texts, list | tuple) and texts and len(paths := paths_in(texts)) == len(texts):
         return reader.files(paths)
     items = (None if not isinstance(item, str | Mapping) and is_missing(item) else item for item in texts)
