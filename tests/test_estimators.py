@@ -79,3 +79,16 @@ def test_cached_kernels_follow_a_change_to_a_helper(tmp_path):
         helper = f"from fewbits.kernels.jit import helper\n@helper\ndef value():\n    return {value}\n"
         (package / "kernels/inner.py").write_text(helper)
         assert subprocess.check_output([sys.executable, "-c", program], env=environment, text=True).strip() == expected
+
+
+def test_a_penalty_that_leaves_no_code_is_refused():
+    with pytest.raises(fb.InputError, match="every code zero") as refusal:
+        fb.LassoDictionary(9, random_state=0).fit(ROWS / 1000)
+    advised = float(str(refusal.value).split()[-1].rstrip("."))
+    assert fb.LassoDictionary(9, advised, max_iter=5, random_state=0).fit(ROWS / 1000).score(ROWS / 1000) > 0.8
+
+
+@pytest.mark.parametrize("column", [pd.Timestamp("2024"), "word", pd.array([None] * len(ROWS), "Float64")])
+def test_a_column_that_is_not_numbers_is_refused(column):
+    with pytest.raises(fb.InputError):
+        fb.KMeans().fit(TABLE[["x"]].assign(other=column))

@@ -1,6 +1,7 @@
 """What every model shares: scikit-learn's conventions, and one file."""
 
-from collections.abc import Callable
+import reprlib
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import wraps
 from typing import Any, Protocol, Self, TypeGuard, TypeVar, dataclass_transform, runtime_checkable
@@ -14,6 +15,7 @@ import fewbits
 from fewbits.io.model_files import digest, is_model_file, load_arrays, save_arrays
 from fewbits.io.outputs import Json, Location, claim
 from fewbits.io.rows import Rows, checked_rows
+from fewbits.io.tabular.names import name_key
 from fewbits.runtime.errors import InputError, first_line
 
 T = TypeVar("T")
@@ -47,7 +49,16 @@ def _is_fitted_name(name: str) -> bool:
 class _Frame(Protocol):
     """A DataFrame of any library."""
 
-    columns: object
+    columns: Collection[object]
+
+
+def _require_names(frame: _Frame, names: list[str]) -> None:
+    given = list(frame.columns)
+    if all(isinstance(name, str) for name in given) and list(map(name_key, given)) != list(map(name_key, names)):
+        raise InputError(
+            f"X has the columns {reprlib.repr(given)}, but the model was fitted on {reprlib.repr(names)}. "
+            "Give X[model.column_names()]."
+        )
 
 
 def _all_or_nothing(fit: Callable[..., T]) -> Callable[..., T]:
@@ -90,9 +101,18 @@ class Model(BaseEstimator):
         self._check_columns(X, rows, reset)
         return rows
 
+    def column_names(self) -> list[str]:
+        """Those of the file or DataFrame that it was fitted on, if that had any."""
+        fitted = vars(self)
+        return fitted.get("trained_on_", {}).get("names") or list(fitted.get("feature_names_in_", []))
+
     def _check_columns(self, X: object, rows: Rows, reset: bool = False) -> None:
+        checked = X if isinstance(X, _Frame) else rows
+        if isinstance(X, _Frame) and not reset and "feature_names_in_" not in vars(self) and self.column_names():
+            _require_names(X, self.column_names())  # a command fitted it, so scikit-learn does not know them
+            checked = rows
         try:
-            validate_data(self, X if isinstance(X, _Frame) else rows, reset=reset, skip_check_array=True)
+            validate_data(self, checked, reset=reset, skip_check_array=True)
         except ValueError as error:
             raise InputError(str(error)) from error
 

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 from scipy import sparse
@@ -51,3 +52,20 @@ def test_a_report_replaces_only_a_report(tmp_path):
     with pytest.raises(fb.InputError, match="overwrite=True"):
         fb.report(model, X, tmp_path)
     assert (tmp_path / "index.html").read_text() == "mine"
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_column_names_carry_between_the_command_and_python(command, tmp_path):
+    frame = pd.DataFrame(planted(60, dim=3)[0].astype(float), columns=["a", "b", "c"])
+    data, model, codes = tmp_path / "x.csv", tmp_path / "m.safetensors", tmp_path / "z.npy"
+    frame.to_csv(data, index=False)
+    assert "--whiten is for image" in command("fit", "kmeans", data, "--whiten", "--out", model)[2]
+    assert command("fit", "kmeans", data, "--out", model)[0] == 0
+    np.testing.assert_array_equal(fb.load(model).predict(frame), fb.load(model).predict(frame.to_numpy()))
+    with pytest.raises(fb.InputError, match="column_names"):
+        fb.load(model).predict(frame[["c", "a", "b"]])
+
+    fitted = fb.KMeans(3, init=frame[:3]).fit(frame[["c", "a", "b"]])
+    fitted.save(model)
+    assert command("encode", model, data, "--out", codes)[0] == 0
+    np.testing.assert_array_equal(np.load(codes).argmax(axis=1), fitted.predict(frame[["c", "a", "b"]]))

@@ -217,3 +217,12 @@ def test_a_relu_encoder_is_one_non_negative_ista_step():
     one_step = code(X, atoms, "ista", alpha=alpha, positive=True, max_iter=1)
     assert one_step.any()
     np.testing.assert_allclose(sae.transform(X).toarray(), one_step, atol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("missing", [None, np.arange(16) % 5 == 0])
+def test_ista_reaches_the_optimum_under_a_small_penalty(dtype, missing):
+    X, atoms = (array.astype(dtype) for array in problem(n=6))
+    for alpha in 1e-2, 1e-3, 1e-5:
+        exact = code(X, atoms, "lasso", alpha=alpha, missing=missing)
+        np.testing.assert_allclose(code(X, atoms, "ista", alpha=alpha, missing=missing), exact, atol=0.02)

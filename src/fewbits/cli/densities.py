@@ -1,6 +1,5 @@
 """Commands that use a fitted density model."""
 
-import csv
 import io
 import json
 from collections.abc import Sequence
@@ -64,7 +63,7 @@ def _write(out: Path, density: Density, items: np.ndarray | list) -> None:
         tiled(np.reshape(items, (-1, *density.shape_)) / max(1, density.n_values_.max() - 1)).save(file, "PNG")
         write_bytes(out, file.getvalue())
     elif suffix == ".csv" and isinstance(density, ArrayDensity):
-        write_array(out, np.reshape(items, (-1, len(density.order_))), density.trained_on_.get("names"))
+        write_array(out, np.reshape(items, (-1, len(density.order_))), density.column_names())
     else:
         write_array(out, np.asarray(items))
 
@@ -129,9 +128,10 @@ def score(
             columns = {"log_probability": scores, "bits": -scores / np.log(2), "p_value": p_values}
             write_array(out, np.column_stack(list(columns.values())), list(columns))
             nats = -scores.sum()
-    counts = {"an item": len(items), "a value": sum(map(len, items)) if isinstance(items, list) else items.size}
-    for unit, n in counts.items():
-        print(f"{nats / max(n, 1):.4f} nats or {nats / max(n, 1) / np.log(2):.4f} bits {unit}, over {n:,}")
+    n_values = sum(map(len, items)) if isinstance(items, list) else items.size
+    for unit, n in ("an item", len(items)), ("a value", n_values):
+        mean = nats / max(n, 1)
+        print(f"{mean:.4f} nats or {mean / np.log(2):.4f} bits {unit}, over {n:,}")
 
 
 def sample(
@@ -189,9 +189,8 @@ def complete(
         if is_of_tables(density):
             return _tables().fill(density, data, out, None, random_state, temperature)
         items, _ = density_items(data, key, density, allow_missing=True, lines=lines, reading=reading)
-        _write(
-            out, density, density.complete(items, random_state, temperature, **choices, **_given_labels(reader, items))
-        )
+        choices |= _given_labels(reader, items)
+        _write(out, density, density.complete(items, random_state, temperature, **choices))
 
 
 def predict(
@@ -214,7 +213,9 @@ def predict(
     out
         A .csv file.
     """
-    from fewbits.io.tabular.cells import inert  # loads Arrow
+    import pandas as pd  # slow to load
+
+    from fewbits.io.tabular.tables import write_table
 
     density = conditional(load_model(model, "score_samples"))
     reader = LabelReader(labels, data, density, reading) if labels else None
@@ -223,12 +224,9 @@ def predict(
         true_classes = density.class_numbers(reader.read(len(items)), len(items)) if reader else None
         probabilities = density.predict_proba(items)
         classes = probabilities.argmax(axis=1)
-        names = [inert(label) for label in np.asarray(density.classes_).tolist()]
-        table = io.StringIO()
-        writer = csv.writer(table, lineterminator="\n")
-        writer.writerow(["label", "probability"])
-        writer.writerows((names[number], f"{row[number]:.6g}") for number, row in zip(classes, probabilities))
-        write_text(out, table.getvalue())
+        shares = np.char.mod("%.6g", probabilities.max(axis=1))
+        table = pd.DataFrame({"label": np.asarray(density.classes_)[classes], "probability": shares})
+        write_table(out, [table], separator=None)
     if true_classes is not None:
         print(f"{np.mean(classes == true_classes):.2%} of {len(classes):,} labels are right")
 
@@ -250,10 +248,5 @@ def impute(
     with claim(out, [model, data], overwrite=overwrite, suffixes=_suffixes(density)) as out:
         if is_of_tables(density):
             return _tables().fill(density, data, out, draws, random_state)
-        _write(
-            out,
-            density,
-            density.impute(
-                density_items(data, key, density, allow_missing=True, reading=reading)[0], draws, random_state
-            ),
-        )
+        items, _ = density_items(data, key, density, allow_missing=True, reading=reading)
+        _write(out, density, density.impute(items, draws, random_state))

@@ -15,7 +15,7 @@ from fewbits.cli.labels import LabelReader, Labels, label_file
 from fewbits.cli.options import Command, CsvReading, Key, Lines, Overwrite, Quiet, options_of, pairs
 from fewbits.estimator import Model
 from fewbits.io.outputs import Json, check_place, claim, refuse_inputs
-from fewbits.runtime.errors import check_count
+from fewbits.runtime.errors import InputError, check_count
 from fewbits.training import ranks
 from fewbits.training.checkpoints import remove_checkpoint
 
@@ -77,9 +77,11 @@ def _dictionary_command(model_class: type[Model]) -> Command:
         """
         check_count("size", size)
         check_count("patches", patches)
-        patching, model = {"size": size, "whiten": whiten}, model_class(**options, verbose=not quiet)
+        model = model_class(**options, verbose=not quiet)
         with _claimed(model, out, overwrite, data) as out:
-            _fit(model, *dictionary_rows(data, key, None, patches, patching, reading), data, out)
+            patching = {"size": size, "whiten": whiten}
+            rows, facts = dictionary_rows(data, key, n=patches, patching=patching, reading=reading)
+            _fit(model, rows, facts, data, out)
 
     return fit
 
@@ -111,26 +113,28 @@ def _transcoder_command(model_class: type[Model]) -> Command:
         model = model_class(**options, verbose=not quiet)
         with _claimed(model, out, overwrite, inputs, targets) as out:
             target_rows, _ = dictionary_rows(targets, None, reading=reading)
-            _fit(model, *dictionary_rows(inputs, None, reading=reading), inputs, out, y=target_rows)
+            rows, facts = dictionary_rows(inputs, None, reading=reading)
+            _fit(model, rows, facts, inputs, out, y=target_rows)
 
     return fit
 
 
-def _spelled(text: str) -> object:
+def _parse_option(text: str) -> object:
     """A word as it is; or numbers, such as 500,500; or pairs, such as a=b,c=d; or JSON, such as {"2": [0, 1]}."""
     if "=" in text and text[:1] != "{":
         return pairs("kinds", text.split(","))
+    is_bare_list = "," in text and not text.startswith(("[", "{"))
     try:
-        value = json.loads(text if text[:1] in ("[", "{") or "," not in text else f"[{text}]")
+        value = json.loads(f"[{text}]" if is_bare_list else text)
     except ValueError:
         return text
     return {int(k) if k.isdecimal() else k: v for k, v in value.items()} if isinstance(value, dict) else value
 
 
 def _density_command(model_class: type[Model]) -> Command:
-    spelled = dict.fromkeys(("order", "n_values", "parents", "hidden", "kinds"), str | None)
+    typed_as_text = dict.fromkeys(("order", "n_values", "parents", "hidden", "kinds"), str | None)
 
-    @options_of(model_class, skip=vars(CsvReading()), missing=list[str] | None, **spelled)
+    @options_of(model_class, skip=vars(CsvReading()), missing=list[str] | None, **typed_as_text)
     def fit(
         data: Path,
         /,
@@ -161,14 +165,18 @@ def _density_command(model_class: type[Model]) -> Command:
         valid_labels
             The labels of those items. By default the same column as --labels names.
         """
-        model = model_class(**{k: _spelled(str(v)) if k in spelled else v for k, v in options.items()})
+        if valid_labels and not (valid or valid_key):
+            raise InputError("--valid-labels needs the items that they label. Give --valid or --valid-key.")
+        parsed = {name: _parse_option(str(value)) for name, value in options.items() if name in typed_as_text}
+        model = model_class(**options | parsed)
         if "verbose" in model.get_params():
             model.verbose = not quiet
         apply_reading(model, reading)
         with _claimed(model, out, overwrite, data, valid, label_file(labels), label_file(valid_labels)) as out:
             reader = LabelReader(labels, data, model, reading) if labels else None
             items, names = density_items(data, key, model, lines=lines, reading=reading)
-            model.trained_on_, more = {"names": names}, {}  # the validation file must have the same names
+            model.trained_on_ = {"names": names}  # the validation file must have the same names
+            more = {}
             if valid or valid_key:
                 more["X_valid"] = density_items(valid or data, valid_key, model, lines=lines, reading=reading)[0]
                 is_column = reader is not None and reader.is_column

@@ -41,11 +41,15 @@ def load_model(path: Path, needs: str | None = None, reading: Reading | None = N
     if not isinstance(model, Model) or (needs and needs not in dir(model)):
         raise InputError(f"{path} holds a {type(model).__name__}, which this command is not for.")
     apply_reading(model, reading)
+    if "feature_names_in_" in vars(model) and not is_of_tables(model):
+        # A command matches the names itself and then passes arrays, which scikit-learn would warn of.
+        model.trained_on_["names"] = model.column_names()
+        del model.feature_names_in_
     return model
 
 
 def apply_reading(model: Model, reading: CsvOptions | None) -> None:
-    """A model of tables reads its own files, so these are options of its own."""
+    """A model of tables reads its own files, so these become its options."""
     given = {name: value for name, value in vars(reading or CsvOptions()).items() if value is not None}
     if is_of_tables(model):
         if others := given.keys() - model.get_params().keys():
@@ -57,11 +61,6 @@ def apply_reading(model: Model, reading: CsvOptions | None) -> None:
 
 def is_of_tables(model: Model) -> bool:
     return isinstance(model, TableLike)
-
-
-def _column_names(model: Model | None) -> list[str]:
-    fitted = vars(model) if model is not None else {}
-    return fitted.get("trained_on_", {}).get("names") or list(fitted.get("feature_names_in_", []))
 
 
 def _is_images(data: Path) -> bool:
@@ -78,7 +77,9 @@ def dictionary_rows(
 ) -> tuple[Rows, Json]:
     """Rows from an array of items or from n patches of photos, and what a model should remember of them."""
     if not _is_images(data):
-        array, names = read_named(data, key, wanted=_column_names(model), options=reading)
+        if patching and patching["whiten"]:
+            raise InputError(f"--whiten is for image files, and {data} is not one. Whiten its rows first.")
+        array, names = read_named(data, key, wanted=model.column_names() if model is not None else (), options=reading)
         rows = array.reshape(len(array), -1) if array.ndim > 2 and array.size else array
         return checked_rows(rows, str(data)), {"shape": np.shape(array)[1:], "names": names}
     if model is not None:
@@ -116,7 +117,7 @@ def density_items(
         return [line for text in texts for line in text.split("\n") if line.strip()] if lines else texts, []
     if _is_images(data):
         return read_stack(data), []
-    items, names = read_named(data, key, allow_missing, _column_names(model), reading)
+    items, names = read_named(data, key, allow_missing, model.column_names(), reading)
     if isinstance(model, SequenceLike) and (items.ndim == 1 or items.shape[1:] == (1,)):
         return items.reshape(1, -1), []  # one column is one sequence
     return items, names

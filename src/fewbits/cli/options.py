@@ -82,9 +82,8 @@ def options_of(
             }
             for name, p in inspect.signature(source).parameters.items():
                 if p.default is not p.empty and name not in (*parameters, *skip, "verbose"):
-                    negative = (
-                        "--no-" + name.replace("_", "-") if p.default is True or p.annotation == bool | None else ()
-                    )
+                    can_be_off = p.default is True or p.annotation == bool | None
+                    negative = "--no-" + name.replace("_", "-") if can_be_off else ()
                     described = Parameter(FLAGS.get(name), help=helps[name], negative=negative)
                     if overrides.get(name) == str | None and p.default is not None:  # as the user would type it
                         p = p.replace(default=str(p.default).strip("(,)"))

@@ -1,1 +1,1 @@
-"""What every dictionary shares."""
+"""Sparse coding and classical dictionary learning, and what autoencoders share with them."""

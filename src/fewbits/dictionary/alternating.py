@@ -12,6 +12,7 @@ from fewbits.dictionary.base import Dictionary
 from fewbits.dictionary.codes import residuals, squared_errors, unit_rows
 from fewbits.dictionary.dct import dct_dictionary
 from fewbits.dictionary.escape import Escape
+from fewbits.io.outputs import Json
 from fewbits.io.rows import Rows, check_not_tiny, checked_rows, float_type, sample_rows
 from fewbits.runtime.errors import InputError, check_amount, check_choice, check_count
 from fewbits.runtime.memory import require_memory
@@ -74,6 +75,10 @@ class AlternatingDictionary(Dictionary):
         if isinstance(self.init, str):
             check_choice("init", self.init, self._inits)
 
+    def stored_options(self) -> Json:
+        init = self.init if isinstance(self.init, str) else np.asarray(self.init, float)  # it may be a DataFrame
+        return super().stored_options() | {"init": init}
+
     def _sampled_atoms(self, rows: Rows, generator: np.random.Generator) -> np.ndarray:
         """Different rows of the data, and random directions if there are too few."""
         sample = generator.permutation(sample_rows(rows, 2 * self.n_components, generator))
@@ -134,7 +139,8 @@ class AlternatingDictionary(Dictionary):
         history, began = [], time.monotonic()
         with serial_blas(), progress("Learning", self.verbose) as update:
             atoms = self._first_atoms(rows, generator)
-            escape, last = Escape(self, generator), np.inf
+            escape = Escape(self, generator)
+            last = np.inf
             for iteration in range(1, iterations + 1):
                 before = atoms.copy()
                 figures = self._iterate(self._batches(rows, generator), atoms, rows)

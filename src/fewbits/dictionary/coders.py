@@ -26,6 +26,8 @@ TAKES = dict.fromkeys(GREEDY, ("k", "max_error")) | {
 LARGEST_GRAM = 2**30  # bytes
 BLOCK_CORRELATIONS = 2**18  # they stay in cache between the product and the pursuit
 ISTA_TOLERANCE = {4: 1e-5, 8: 1e-8}  # on the optimality condition, relative to the signal, by the size of a float
+ISTA_STEPS = 2000
+LEAST_THRESHOLD = 1000  # times the tolerance
 BlockCoder = Callable[[np.ndarray, np.ndarray | None], Entries]  # from rows, and which entries are known, to codes
 
 
@@ -36,15 +38,15 @@ def _fill_gram(gram: np.ndarray, columns: np.ndarray, part: slice) -> None:
 
 
 def _ista_coder(
-    atoms: np.ndarray, dtype: DTypeLike, alpha: float, positive: bool, max_iter: int, momentum: bool
+    atoms: np.ndarray, dtype: DTypeLike, alpha: float, positive: bool, max_iter: int | None, momentum: bool
 ) -> BlockCoder:
-    """The lasso by gradient steps and soft thresholds."""
+    """The lasso by gradient steps and soft thresholds. Without `max_iter`, the exact coder takes over slow rows."""
     exact = np.asarray(atoms, np.float64)
-    norm = np.sqrt(np.linalg.eigvalsh(exact.T @ exact if len(exact) > exact.shape[1] else exact @ exact.T)[-1]) or 1.0
+    smaller_gram = exact.T @ exact if len(exact) > exact.shape[1] else exact @ exact.T
+    norm = np.sqrt(np.linalg.eigvalsh(smaller_gram)[-1]) or 1.0
     scaled = (exact / norm).astype(dtype)  # so that the safe step is 1
-    tolerance = max(
-        ISTA_TOLERANCE[scaled.itemsize] * np.sqrt(squared_lengths(scaled).max()), 4 * np.finfo(scaled.dtype).eps
-    )
+    longest_atom = np.sqrt(squared_lengths(scaled).max())
+    tolerance = max(ISTA_TOLERANCE[scaled.itemsize] * longest_atom, 4 * np.finfo(scaled.dtype).eps)
 
     def code(block: np.ndarray, known: np.ndarray | None) -> Entries:
         signals = np.array(block, dtype, order="C")
@@ -54,7 +56,7 @@ def _ista_coder(
         thresholds = np.minimum(alpha / norm / lengths, 2).astype(dtype)
         finished, codes, lookahead = np.zeros((3, len(signals), len(scaled)), dtype)
         unconverged, ages = np.arange(len(signals)), np.zeros(len(signals))
-        for _ in range(max_iter):
+        for _ in range(max_iter or ISTA_STEPS):
             residual = signals - lookahead @ scaled
             if known is not None:
                 residual *= known[unconverged]
@@ -68,9 +70,15 @@ def _ista_coder(
                 if not len(unconverged):
                     break
         finished[unconverged] = codes
+        finished *= (lengths / norm)[:, None]
+        if max_iter is None:
+            # Steps as small as the threshold may fall below the tolerance long before the optimum.
+            slow = np.union1d(unconverged, np.flatnonzero(alpha / norm / lengths < LEAST_THRESHOLD * tolerance))
+            if len(slow):
+                lasso = Coder("lasso", alpha=alpha, positive=positive)
+                finished[slow] = lasso(block[slow], atoms, None if known is None else known[slow]).toarray()
         rows, indices = finished.nonzero()
-        values = finished[rows, indices] * (lengths[rows] / norm)
-        return np.bincount(rows, minlength=len(finished)), indices.astype(np.int32), values
+        return np.bincount(rows, minlength=len(finished)), indices.astype(np.int32), finished[rows, indices]
 
     return code
 
@@ -84,7 +92,7 @@ class Coder:
     max_error: float | None = None
     alpha: float | None = None
     positive: bool = False
-    max_iter: int = 2000
+    max_iter: int | None = None
     momentum: bool = True
 
     def __post_init__(self) -> None:
@@ -92,7 +100,7 @@ class Coder:
         check_count("k", self.k, optional=True)
         check_amount("max_error", self.max_error, zero=True, optional=True)
         check_amount("alpha", self.alpha, zero=True, optional=True)
-        check_count("max_iter", self.max_iter)
+        check_count("max_iter", self.max_iter, optional=True)
         given = [name for name in ("k", "max_error", "alpha") if getattr(self, name) is not None]
         wanted = " or ".join(TAKES[self.method])
         if extra := [name for name in given if name not in TAKES[self.method]]:
@@ -172,7 +180,7 @@ def sparse_code(
     alpha: float | None = None,
     positive: bool = False,
     missing: ArrayLike | None = None,
-    max_iter: int = 2000,
+    max_iter: int | None = None,
     momentum: bool = True,
 ) -> sparse.csr_array:
     """Sparse codes z, one row for each row x of X, such that x ≈ z @ atoms. One vector counts as one row.
@@ -188,7 +196,8 @@ def sparse_code(
     missing
         True where an entry is to be ignored, in the shape of X or of one row. X may be NaN there.
     max_iter, momentum
-        For ista: the most steps, and whether to accelerate them as FISTA does.
+        For ista: the most steps, and whether to accelerate them as FISTA does. Without max_iter, a row that has not
+        converged in 2,000 steps is solved by lasso.
     """
     coder = Coder(method, k, max_error, alpha, positive, max_iter, momentum)
     rows = as_rows(X, vector=True)

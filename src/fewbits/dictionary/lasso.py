@@ -112,9 +112,9 @@ class LassoDictionary(AlternatingDictionary):
             yield from (rows[np.sort(batch)] for batch in np.array_split(generator.permutation(len(rows)), n_batches))
 
     def _escape_rows(self, rows: Rows, generator: np.random.Generator) -> Rows:
-        return (
-            rows if self._n_batches(len(rows)) == 1 else sample_rows(rows, ESCAPE_ROWS * self.n_components, generator)
-        )
+        if self._n_batches(len(rows)) == 1:
+            return rows
+        return sample_rows(rows, ESCAPE_ROWS * self.n_components, generator)
 
     def _code_with(self, rows: Rows, atoms: np.ndarray) -> sparse.csr_array:
         return self._coder()(rows, atoms)
@@ -152,6 +152,12 @@ class LassoDictionary(AlternatingDictionary):
         self._statistics = None
         self.n_steps_ = 0
         super().fit(X)
+        if self.history_[-1]["l0"] == 0 and self.history_[-1]["squared_error"] > 0:
+            rms_length = (self.history_[-1]["squared_error"] / self.trained_on_["rows"]) ** 0.5
+            raise InputError(
+                f"alpha = {self.alpha:g} makes every code zero, so nothing was learned. It is in the units of the "
+                f"data, whose rows have a length of about {rms_length:.2g}. Try alpha = {0.15 * rms_length:.2g}."
+            )
         self._statistics = None
         self.n_steps_ = max(self.n_steps_, self.n_iter_ * FORGETTING)
         return self

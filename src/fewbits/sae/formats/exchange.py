@@ -6,6 +6,7 @@ from typing import Literal, Protocol, get_args, runtime_checkable
 
 from safetensors import SafetensorError
 
+from fewbits.io.folders import is_hidden
 from fewbits.io.output_folders import claim_folder
 from fewbits.io.outputs import Inputs, Location
 from fewbits.runtime.errors import InputError, check_choice, first_line
@@ -51,7 +52,8 @@ def _weight_files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path] if _reader(path) else []
     for depth in range(DEPTH + 1):
-        if files := sorted(file for pattern in READERS for file in path.glob("*/" * depth + pattern)):
+        matches = (file for pattern in READERS for file in path.glob("*/" * depth + pattern))
+        if files := sorted(file for file in matches if not is_hidden(file.relative_to(path))):
             return files
     return []
 
@@ -125,15 +127,15 @@ def _in_order_of_layer(layers: list[Weights]) -> list[Weights]:
 
 
 def _files(model: object, to: Tool) -> Files:
-    several = model.runs if isinstance(model, HasRuns) else model if isinstance(model, list | tuple) else None
-    if several is None:
-        layers = [_exportable(model, to)]
+    model = list(model.runs) if isinstance(model, HasRuns) else model
+    if isinstance(model, list | tuple):
+        layers = _in_order_of_layer([_exportable(source, to) for source in model])
     else:
-        layers = _in_order_of_layer([_exportable(source, to) for source in several])
+        layers = [_exportable(model, to)]
     if to == "circuit-tracer":
         return circuit_tracer.write(layers)
     tool = saelens if to == "saelens" else sparsify
-    if several is None:
+    if not isinstance(model, list | tuple):
         return tool.write(layers[0])
     return {
         f"{tool.folder_name(weights)}/{name}": content
@@ -149,7 +151,8 @@ def export(model: object, out: Location, to: Tool, *, overwrite: bool = False, i
     """
     check_choice("to", to, get_args(Tool))
     files = _files(model, to)
-    others = {file.relative_to(out).as_posix() for file in _weight_files(Path(out))} - files.keys()
+    existing = _weight_files(Path(out)) if Path(out).is_dir() else []
+    others = {file.relative_to(out).as_posix() for file in existing} - files.keys()
     if others:  # they would be loaded with the new ones, or be paired with the new configuration
         raise InputError(f"{Path(out, min(others))} exists, and would not be replaced. Choose another --out.")
     with claim_folder(out, inputs, overwrite=overwrite, names=files) as staging:

@@ -3,8 +3,6 @@
 import re
 from pathlib import Path
 
-import numpy as np
-
 from fewbits.io.arrays import read_archive
 from fewbits.io.outputs import read_json
 from fewbits.runtime.errors import InputError
@@ -39,8 +37,6 @@ def _weights(arrays: Arrays) -> Weights:
     weights = Weights(encoder, bias, decoder, offset, "jumprelu", threshold=arrays.pop("threshold"))
     if "affine_skip_connection" in arrays:
         weights.transcodes, weights.skip = True, arrays.pop("affine_skip_connection").T
-    if np.all(arrays.get("scaling_factor", 0) == 1):
-        del arrays["scaling_factor"]
     require_used(arrays)
     return weights
 

@@ -15,8 +15,7 @@ HOOKS = {
 }
 MODULE_HOOKS = {"attention": "attn.hook_out", "mlp_out": "mlp.hook_out"}  # before a norm that follows the module
 MLP_INPUT, BEFORE_GAIN = "mlp.hook_in", "ln2.hook_normalized"
-MODULE_SITES = {"": "residual", "mlp": "mlp_out", "attn": "attention", "self_attn": "attention"}
-MODULE_SITES |= {"attention": "attention"}
+MODULE_SITES = {"": "residual", "mlp": "mlp_out"} | dict.fromkeys(("attn", "self_attn", "attention"), "attention")
 
 
 def at_module_output(layer: int, site: str, model: str | None) -> Origin:

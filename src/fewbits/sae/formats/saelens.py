@@ -74,8 +74,6 @@ def read(path: Path) -> Weights:
     else:
         weights.mean = offset if config.get("apply_b_dec_to_input", True) else 0.0
         place = at_hook(hook, model)
-    if np.all(arrays.get("scaling_factor", 0) == 1):
-        del arrays["scaling_factor"]
     require_used(arrays)
     weights.origin = place | described("saelens", model, config.get("context_size"))
     reads_stream = place.get("site") in ("residual", "attention", "mlp_out") or "hook_resid" in (hook or "")

@@ -112,9 +112,10 @@ def require(config: Config, **allowed: Collection[object]) -> None:
 
 
 def require_used(arrays: Arrays) -> None:
-    """Refuse the arrays that a reader has not taken."""
-    if arrays:
-        raise InputError(f"it has {min(arrays)}, which fewbits cannot represent exactly")
+    """Refuse the arrays that a reader has not taken, but for SAELens's old scaling factors if they are all 1."""
+    for name, array in sorted(arrays.items()):
+        if name != "scaling_factor" or np.any(array != 1):
+            raise InputError(f"it has {name}, which fewbits cannot represent exactly")
 
 
 def read_safetensors(path: Path) -> Arrays:
