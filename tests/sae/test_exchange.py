@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import shutil
 from types import SimpleNamespace
 
 import numpy as np
@@ -390,3 +391,10 @@ def test_a_folder_with_two_for_one_layer_is_refused(tmp_path):
         np.savez(folder / "params.npz", **gemma_arrays())
     with pytest.raises(fb.InputError, match="several dictionaries for layer 3"):
         fb.load(tmp_path)
+
+
+def test_an_export_inside_its_run_can_be_repeated(run, tmp_path, command):
+    folder = shutil.copytree(run.folder, tmp_path / "run")
+    for _ in range(2):
+        assert command("export", folder, "--to", "saelens", "--out", folder / "exported", "--overwrite")[0] == 0
+    np.testing.assert_allclose(fb.load(folder / "exported").components_, run.dictionary.components_, atol=1e-5)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import fewbits
 from fewbits.cli.options import Overwrite
+from fewbits.io.output_folders import check_folder
 from fewbits.lm.runs.folder import files_of
 from fewbits.sae.formats.exchange import Tool
 
@@ -20,5 +21,6 @@ def export(model: Path, /, *, to: Tool, out: Path, overwrite: Overwrite = False)
     out
         The folder to write.
     """
+    check_folder(out, [model])
     fewbits.export(fewbits.load(model), out, to, overwrite=overwrite, inputs=files_of(model))
     print(f"Wrote {out}")
