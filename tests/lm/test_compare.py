@@ -12,7 +12,7 @@ from scipy import sparse, stats
 from support import TEXTS
 
 import fewbits as fb
-from fewbits.lm.analysis.compare.enrichment import Presence
+from fewbits.lm.analysis.compare.enrichment import Presence, length_strata
 
 WORDS = " ".join(TEXTS[:40]).split()
 TOPIC = "한국어 {{x}} 문장"
@@ -50,6 +50,18 @@ def test_a_planted_topic_is_found_though_it_makes_its_documents_the_longest(run)
     assert first["group"] == "texts" and any(word in TOPIC for word in first["label"].split())
     assert first["rate"] > 0.1 > first["other_rate"]
     assert any(first["feature"] in token.features for token in run.active(f"the {TOPIC}")[1:])
+
+
+def test_a_topic_is_found_where_it_lengthens_documents_whose_lengths_already_vary():
+    rng, in_group = np.random.default_rng(0), np.arange(2000) < 1000
+    has_topic = np.arange(2000) < 50
+    lengths = rng.geometric(0.15, 2000) + 20 + 8 * has_topic
+    presence = Presence(sparse.csr_array((has_topic | (rng.random(2000) < 0.01))[:, None] * 1), length_strata(lengths))
+    assert presence.length_bounded(in_group, lengths).log_p[0] < np.log(1e-6)
+    # Here length is the cause: the group has the longer documents, and so has a feature of long documents.
+    in_group = rng.random(2000) < np.where(lengths > 24, 0.7, 0.3)
+    presence = Presence(sparse.csr_array((lengths > 30)[:, None] * 1), length_strata(lengths))
+    assert presence.length_bounded(in_group, lengths).log_p[0] == 0
 
 
 def test_rates_and_p_values_are_fishers_where_lengths_are_equal(run):

@@ -8,7 +8,9 @@ tests need, so the tail is a saddlepoint approximation (Lugannani and Rice, with
 Length-bounded. Matching cannot see a topic that makes its documents longer than any others. But a document that is r
 times as long is at most r times as likely to have a feature, if that depends only on nearby words. So this binomial
 test gives the group the benefit of all its extra length, and asks whether it still has too many of the feature's
-documents. It is applied only to features that lie mostly in documents too long to match.
+documents. Long documents may also differ in kind, so it is applied only where matching fails: to a feature that lies
+mostly in documents too long to match, or that accounts for the group's extra length. Then length is its effect and not
+its cause, and matching would take the effect away.
 """
 
 from dataclasses import dataclass
@@ -16,11 +18,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 from scipy.special import bdtrc, erfcx, gammaln, log_ndtr
+from scipy.stats import rankdata
 
 LEAST_Z = 1.0  # a smaller excess is given a p-value of 1, which it would reach in any adjustment
 OPENING_TOKENS = 4  # they have so little context that most features cannot fire on them
 N_QUANTILES = 1000
 OUTNUMBERED = 3  # a document is too long to match if those as long are this much commoner in its group
+EQUAL_Z = 2.0  # below this in a rank-sum test, a group is taken to have the same lengths as the others
 NEWTON_STEPS, LONGEST_STEP = 100, 1.0
 
 
@@ -134,12 +138,23 @@ class Presence:
             log_p[tested] = log_tails(observed[tested], present[tested], inside, sizes)
         return self._with_rates(in_group, counts.sum(1), log_p)
 
+    def _length_z(self, in_group: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        """For each feature, among the documents that lack it: how much longer the group's are, by a rank-sum test."""
+        ranks = rankdata(lengths)
+        terms = np.column_stack([np.ones(len(ranks)), in_group, ranks, ranks**2, ranks * in_group])
+        n, n_inside, total, squares, rank_sum = (terms.sum(0) - self.matrix.T @ terms).T
+        n = n.clip(min=2)
+        variance = n_inside * (n - n_inside) / (n * (n - 1)) * (squares - total**2 / n)
+        return (rank_sum - n_inside * total / n) / np.sqrt(variance.clip(min=1e-9))
+
     def length_bounded(self, in_group: np.ndarray, lengths: np.ndarray) -> Enrichment:
         inside, outside = (np.sort(lengths[side]) for side in (in_group, ~in_group))
         as_long_inside, as_long_outside = (1 - side.searchsorted(lengths) / len(side) for side in (inside, outside))
         too_long = in_group & (as_long_inside >= OUTNUMBERED * as_long_outside)
         observed = self._counts(in_group).sum(1)
-        tested = 2 * self._counts(too_long).sum(1) > observed
+        is_unmatched = 2 * self._counts(too_long).sum(1) > observed
+        explains_length = np.abs(self._length_z(in_group, lengths)) < EQUAL_Z
+        tested = is_unmatched | explains_length
         weight = len(inside) * length_advantage(inside, outside)
         tails = bdtrc(observed - 1, self._everywhere.sum(1), weight / (weight + len(outside)))
         return self._with_rates(in_group, observed, np.log(np.maximum(tails, np.finfo(float).tiny)) * tested)
