@@ -16,6 +16,8 @@ GRID = np.arange(400).reshape(100, 4)
 ROWS, BITS, TEXT = np.sin(GRID**2.0), GRID**2 // 7 % 2, "the cat sat on the mat. 한 " * 20
 TABLE = {"id": [f"k{n}" for n in range(100)], "kind": ["a", "b"] * 50, "day": ["2020-01-02", "2021-03-04"] * 50}
 
+LABELS = {0: "=cats, 한", 1: "mats"}
+
 
 def data_for(model):
     if hasattr(model, "kinds"):
@@ -68,10 +70,26 @@ def models():
     yield "table-rules", fb.TableModel(width=4, missing=[-1], **brief)
 
 
-if __name__ == "__main__":
+def write_runs(folder, kept):
     sys.path.insert(0, str(HERE.parent))
     from support import tiny_language_model, tiny_tokenizer
 
+    texts = [" ".join(words) for words in np.random.default_rng(0).choice(TEXT.split()[:7], (40, 40))]
+    kinds = {
+        "run": {},
+        "sweep": {"n_components": [2]},
+        "labelled-run": {},
+        "transcoders": {"site": "transcoder", "layer": [0, 1]},
+    }
+    shared = {"n_components": 2, "k": 1, "context": 8, "tokenizer": tiny_tokenizer()}
+    for name in kinds.keys() - kept:
+        result = fb.features(tiny_language_model("neox"), texts, folder / name, **shared | kinds[name])
+        if name == "labelled-run":
+            for feature, label in LABELS.items():
+                result.label(feature, label)
+
+
+if __name__ == "__main__":
     folder, kept = HERE / fb.__version__, {path.stem for path in HERE.glob("*/*")}
     for name, model in models():
         if name not in kept:
@@ -79,10 +97,8 @@ if __name__ == "__main__":
             labels = {"labels": TABLE["kind"]} if name.startswith("labelled") else {}
             model.set_params(random_state=0).fit(data_for(model), *targets, **labels)
             model.save(folder / f"{name}.safetensors")
-    texts, options = [f"{n} {TEXT}" for n in range(20)], {"context": 8, "k": 1, "tokenizer": tiny_tokenizer()}
-    if name := next((name for name in ("run", "sweep") if name not in kept), None):
-        fb.features(
-            tiny_language_model("neox"), texts, folder / name, n_components=2 if name == "run" else [2], **options
-        )
-    found = {path.name: answers(fb.load(path)) for path in sorted(folder.iterdir())}
-    (HERE / f"{fb.__version__}.json").write_text(json.dumps(found, default=float) + "\n")
+    write_runs(folder, kept)
+    results = {path.name: answers(fb.load(path)) for path in sorted(folder.iterdir())}
+    record = HERE / f"{fb.__version__}.json"
+    earlier = json.loads(record.read_text()) if record.exists() else {}
+    record.write_text(json.dumps(results | earlier, default=float) + "\n")

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from playwright.sync_api import expect
 
 import fewbits as fb
 from fewbits.estimator import Model
@@ -35,6 +36,20 @@ def test_a_table_from_0_2_has_p_values_once_it_is_calibrated(tmp_path, command, 
     model.calibrate(table).save(tmp_path / "model")
     assert fb.load(tmp_path / "model").p_values(table.assign(size=50.0)).max() < 0.02
     np.testing.assert_allclose(fb.load(tmp_path / "model").score_samples(table)[:5], KEPT[OLD_TABLE][:5], rtol=1e-4)
+
+
+def test_a_run_opens_with_its_labels_titles_and_sources(page):
+    run = fb.load(HERE / "0.3.0/labelled-run")
+    assert run.labels == MAKE["LABELS"] == dict(run.titles)
+    assert run.examples(0)[0].source.unit == "text" and " → " in run.page(0)["title"]
+    page.goto(run.report.as_uri() + "#feature-0")
+    expect(page.locator("#feature h1")).to_contain_text(MAKE["LABELS"][0])
+
+
+def test_a_sweep_of_transcoders_opens_with_its_joint_metrics():
+    sweep = fb.load(HERE / "0.3.0/transcoders")
+    assert [row["layer"] for row in sweep.table] == sweep.metrics["layers"] == [0, 1]
+    assert all(run.dictionary.skip_.shape == (32, 32) for run in sweep.runs)
 
 
 def test_every_class_has_a_file():

@@ -1,0 +1,1 @@
+labelled("d140a7debb8c4",{});

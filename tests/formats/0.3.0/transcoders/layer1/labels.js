@@ -1,0 +1,1 @@
+labelled("d699c073d5b4a",{});
