@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import sparse
 
 import fewbits as fb
 from fewbits.cli.inputs import dictionary_rows
@@ -52,6 +53,9 @@ def test_numpy_files(tmp_path):
     assert read_rows(tmp_path / "two.npz", "b").shape == (3, 3)
     with pytest.raises(fb.InputError, match=r"a, b\. Choose"):
         read_rows(tmp_path / "two.npz")
+    sparse.save_npz(tmp_path / "codes.npz", sparse.csr_array(np.eye(2)))
+    with pytest.raises(fb.InputError, match="toarray"):
+        read_rows(tmp_path / "codes.npz")
     np.save(tmp_path / "objects.npy", np.array([[print]]))
     with pytest.raises(fb.InputError, match="Python objects"):
         read_rows(tmp_path / "objects.npy")

@@ -196,6 +196,9 @@ def test_parquet_is_read_as_pandas_reads_it(tmp_path):
         np.testing.assert_array_equal(read_named(path, wanted=["Y", "x"])[0], expected[["y", "x"]])
     pd.DataFrame({"embedding": list(np.eye(3, dtype=np.float32))}).to_parquet(tmp_path / "lists.parquet")
     np.testing.assert_array_equal(read_named(tmp_path / "lists.parquet")[0], np.eye(3, dtype=np.float32), strict=True)
+    frame[[]].to_parquet(tmp_path / "index.parquet", index=True)
+    with pytest.raises(fb.InputError, match="no columns"):
+        read_named(tmp_path / "index.parquet")
     frame.assign(blob=b"\xff").to_parquet(tmp_path / "binary.parquet")
     with pytest.raises(fb.InputError, match="column 'blob'"):
         read_named(tmp_path / "binary.parquet")
@@ -247,7 +250,7 @@ def test_a_first_row_of_values_is_not_dropped(saved, text):
 def test_a_row_of_missing_values_is_not_skipped_in_silence(saved, monkeypatch, capsys, width, row):
     monkeypatch.setattr("fewbits.io.tabular.matrix.BLOCK_CELLS", 1)
     frame = pd.DataFrame({"a": [5.5, 7, 2], "b": [3, 1, 9.5]}).iloc[:, :width]
-    spaced = frame.to_csv(index=False).replace("\n", "\n\n") + ",\n" * (width - 1)
+    spaced = frame.to_csv(index=False).replace("\n", "\n" + " " * (width - 1) + "\n") + ",\n" * (width - 1)
     np.testing.assert_array_equal(read_named(saved(spaced), allow_missing=True)[0], frame)
     frame.iloc[row] = NAN
     path = saved(frame.to_csv(index=False))

@@ -46,6 +46,8 @@ class CsvOptions:
 
 
 def _member(path: Path, archive: NpzFile, key: str | None) -> np.ndarray:
+    if not archive.files or {"format", "indptr", "indices"} <= set(archive.files):
+        raise InputError(f"{path} holds no dense array. If it is a sparse one, save its .toarray() with numpy.save.")
     if key is None and len(archive.files) == 1:
         key = archive.files[0]
     if key is None or key not in archive.files:

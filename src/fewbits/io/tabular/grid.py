@@ -72,7 +72,8 @@ class Grid:
         for lines, rows in self.source.rows(self._top.line, max(1, n_cells // max(self.width, 8))):
             text = pc.utf8_trim_whitespace(pc.binary_join(rows, nothing))
             is_empty = pc.equal(text, nothing).to_numpy(zero_copy_only=False)
-            empty_lines += lines[is_empty].tolist()
+            is_full_width = rows.value_lengths().to_numpy() >= self.width  # as a line of spaces is not
+            empty_lines += lines[is_empty & is_full_width].tolist()
             is_kept = ~is_empty & (lines >= self.head[0].line)
             if not is_kept.all():
                 lines, rows = lines[is_kept], rows.filter(is_kept)

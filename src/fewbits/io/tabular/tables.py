@@ -67,6 +67,8 @@ class TableFile:
             files = dataset.dataset(self.path, format=file_format, partitioning="hive")
             index = (files.schema.pandas_metadata or {}).get("index_columns", [])
             names = [name for name in files.schema.names if name not in index]
+            if not names:
+                raise InputError(f"{self.path} has no columns but its index. Save the table after reset_index().")
             self._check_width(len(names))
             size = BLOCK_CELLS // max(len(names), 8)
             for batch in files.to_batches(columns=names, batch_size=size, batch_readahead=1, fragment_readahead=1):
