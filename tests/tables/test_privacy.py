@@ -4,10 +4,13 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import fewbits as fb
 from fewbits.density.tables.data.cells import Cells, Spelling
 from fewbits.density.tables.data.kinds import kinds_of
+from fewbits.density.tables.inference.centres import group_means, standardised
 
 RNG = np.random.default_rng(0)
 WORDS = ["".join(letters) for letters in itertools.product("bdkmr", "aeiou", "lnst", "aeo")]
@@ -158,3 +161,20 @@ def test_distinct_codes_taken_as_a_category_are_not_stored(tmp_path):
     assert b"zq1" not in (tmp_path / "model").read_bytes() and model.sample(50).code.isna().all()
     assert model.impute(table.assign(code=table.code[:400])).code[400:].isna().all()
     assert len(model.explain(table)) == 500
+
+
+@settings(max_examples=25)
+@given(st.integers(1, 80), st.integers(1, 30), st.integers(0, 99))
+def test_every_stored_centre_is_a_mean_of_ten_different_rows(n_rows, n_copies, seed):
+    """Each row has a column to itself, which shows its weight in each centre."""
+    points = np.eye(n_rows) * np.random.default_rng(seed).uniform(1, 9, n_rows)
+    weights = group_means(np.r_[points, points[[0] * n_copies]]) / points.diagonal()
+    assert weights.max() <= 1.001 / min(10, n_rows) and np.all(np.count_nonzero(weights, axis=0) == 1)
+
+
+def test_no_stored_centre_is_one_persons_mean():
+    table = visits("names", n_people=20, n_rows=600)[["x", "born", "salary"]]
+    table["pulse"] = np.random.default_rng(0).normal(70, 9, 600).round(1)
+    model = fb.TableModel(width=8, max_epochs=1, random_state=0).fit(table)
+    people = standardised(model.joint.schema, model.sheet(table).values)[:, None, :2]
+    assert np.abs(model.ranking_["centres"][:, :2] - people).max(axis=2).min() > 1e-4

@@ -185,7 +185,9 @@ class TableModel(TransformerMixin, TorchDensity[TableNetwork]):
             data_digest=tasks.digest,
             prepare=lambda network: network.start_from(tasks.train[:, :, 0]),
         )
-        self.ranking_ = vars(Joint(schema, self.network).fit_ranking(seed))
+        # Where people repeat, a group of near rows could be one person's.
+        rows = None if len(survey.people) else np.r_[parts.train, parts.valid]
+        self.ranking_ = vars(Joint(schema, self.network).fit_ranking(seed, rows))
         self.calibration_ = np.empty(0)
 
     def _announce(self) -> None:

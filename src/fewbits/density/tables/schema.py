@@ -173,6 +173,13 @@ class Schema:
         """(rows, columns) to (rows, variables)."""
         return np.stack([self.derive(t, values) for t in range(len(self.variables))], axis=1)
 
+    def counted(self, states: np.ndarray) -> np.ndarray:
+        """Which of the (rows, variables) have a surprise of their own. A cell whose remainder is known has none."""
+        counted = np.isfinite(states)
+        for c in filter(self.equation_for, self.rule_for):
+            counted[:, self.index["cell", c]] &= np.isnan(states[:, self.index["remainder", c]])
+        return counted
+
     def describe(self) -> list[tuple[str, str, str, float]]:
         """Each rule's kind, column, words, and the share of rows in which it holds; steps such as 0.50 too."""
         described = [

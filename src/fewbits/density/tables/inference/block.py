@@ -56,21 +56,15 @@ class Block:
         outputs = self.network.outputs(hidden, t)
         return self.network.layout(t).surprise(outputs, self.cells[:, t, None])[0].cpu().numpy()
 
-    def counted(self, t: int) -> np.ndarray:
-        """In which rows variable t has a surprise of its own. A cell whose remainder is known has none left."""
-        variable, known = self.schema.variables[t], np.isfinite(self.states[:, t])
-        if variable.role == "cell" and self.schema.equation_for(variable.column):
-            return known & np.isnan(self.states[:, self.schema.index["remainder", variable.column]])
-        return known
-
     def chain_surprise(self) -> np.ndarray:
         """Like `values`: −log p of each cell given those before it."""
         surprise, pre_activation = np.zeros_like(self.values), self._no_input()
+        counted = self.schema.counted(self.states)
         for t, variable in enumerate(self.schema.variables):
             if variable.role == "pattern":
                 continue
-            if (counted := self.counted(t)).any():
-                surprise[:, variable.column] += self._surprise(t, self.network.hidden(pre_activation)) * counted
+            if counted[:, t].any():
+                surprise[:, variable.column] += self._surprise(t, self.network.hidden(pre_activation)) * counted[:, t]
             pre_activation += self._input_of(t)
         return np.where(np.isnan(self.values), np.nan, surprise)
 
@@ -86,12 +80,13 @@ class Block:
     def leave_one_out_surprise(self) -> np.ndarray:
         """Like `states`: −log p of each variable given the row's other columns; NaN where it is not `counted`."""
         surprise, everything = np.full_like(self.states, np.nan), self._input_of_all()
+        counted = self.schema.counted(self.states)
         for c in self.schema.order:
             hidden = self._hidden_without(c, everything)
             for t in self.schema.made_from(c):
-                if self.schema.variables[t].column == c and (counted := self.counted(t)).any():
-                    surprise[counted, t] = self._surprise(t, hidden)[counted]
-        return surprise
+                if self.schema.variables[t].column == c and counted[:, t].any():
+                    surprise[:, t] = self._surprise(t, hidden)
+        return np.where(counted, surprise, np.nan)
 
     def usual_surprise(self) -> np.ndarray:
         """What `leave_one_out_surprise` is measured against.

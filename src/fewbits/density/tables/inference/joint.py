@@ -7,14 +7,15 @@ import numpy as np
 import torch
 
 from fewbits.density.tables.inference.block import RETRIES, Block, Sampler, fill
-from fewbits.density.tables.inference.ranking import GROUPS, Ranking
+from fewbits.density.tables.inference.centres import group_means, standardised
+from fewbits.density.tables.inference.ranking import Ranking
 from fewbits.density.tables.network import TableNetwork
-from fewbits.density.tables.schema import Schema
+from fewbits.density.tables.schema import Schema, without_wild
 from fewbits.runtime.errors import InputError
 from fewbits.runtime.threads import blocks
 
 BLOCK_ROWS, BLOCK_INPUTS = 2048, 2**24
-REFERENCE_ROWS, REFERENCE_CELLS = 1536, 2**20
+SAMPLED_ROWS, GROUPED_ROWS, RANKING_CELLS = 1536, 5000, 2**19  # at most, to fit a ranking
 
 
 @dataclass
@@ -57,12 +58,20 @@ class Joint:
         rule = max(broken, key=lambda entry: entry[1].sum())[0].describe(self.schema.columns)
         raise InputError(f"the given values leave no way to keep the rule {rule!r}. Change one, or give fewer.")
 
-    def fit_ranking(self, seed: int) -> Ranking:
-        sampler = Sampler(np.random.default_rng(seed))
-        n = GROUPS * (min(REFERENCE_ROWS, REFERENCE_CELLS // len(self.schema.columns)) // GROUPS)
-        reference, sampled = np.split(self.sample(2 * n, sampler), 2)
-        surprise = self._in_blocks(n, lambda part: self._block(sampled[part]).usual_surprise())
-        return Ranking.fit(self.schema, self.fill(reference, sampler), sampled, surprise)
+    def fit_ranking(self, seed: int, rows: np.ndarray | None = None) -> Ranking:
+        """Distances will be from the means of groups of these `rows`, or else of sampled ones."""
+        generator = np.random.default_rng(seed)
+        sampler = Sampler(generator)
+        most = RANKING_CELLS // len(self.schema.columns)
+        if rows is None:
+            rows = self.sample(min(GROUPED_ROWS, most), sampler)
+        rows = generator.permutation(rows)[: min(GROUPED_ROWS, most)]
+        rows = self.fill(without_wild(self.schema.columns, rows), sampler)
+        centres = group_means(standardised(self.schema, rows))
+
+        sampled = self.sample(min(SAMPLED_ROWS, most), sampler)
+        surprise = self._in_blocks(len(sampled), lambda part: self._block(sampled[part]).usual_surprise())
+        return Ranking.fit(self.schema, centres, sampled, surprise)
 
     def judge(self, ranking: Ranking, values: np.ndarray, misspelt: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each row's outlier score, and each cell's part in it."""

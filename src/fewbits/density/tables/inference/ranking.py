@@ -1,12 +1,14 @@
-"""How much of an outlier a row is. Each cell has a term, in nats, and the largest names the cell.
+"""How much of an outlier a row is, and which cell makes it one.
 
-A cell counts by
-1. its surprise given the row's other cells, beyond its column's median surprise;
-2. the rarity of a rule that it breaks, or a fixed amount if it misspells a category;
-3. its share of the row's distance from sampled rows. This sees numbers that are far out together, and so explain
-   one another.
+A cell's *term*, in nats, is its surprise given the row's other cells, beyond what is usual there; plus the rarity of
+any rule that it breaks, or a fixed amount if it misspells a category. A row has three signals:
 
-The worst cell counts in full and the others by a third, so that one wrong cell outranks many slightly unusual ones.
+1. Its terms: the worst in full and the others by a third. This sees one wrong cell.
+2. Its total surprise. This sees many cells that are each a little unusual.
+3. The distance of its numbers from other rows'. This sees numbers that are far out together, and so explain each other.
+
+Each is scaled by its spread among sampled rows, and the score is a soft maximum of them. The cell that is named has the
+largest term, once the distance has been shared out among the terms.
 """
 
 import warnings
@@ -14,118 +16,118 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import torch
+from scipy.special import logsumexp
 
 from fewbits.density.calibration import p_values_among
 from fewbits.density.tables.data.numbers import Numbers
 from fewbits.density.tables.inference.block import Block
-from fewbits.density.tables.rules import Equation, Formula, Lookup, Rule, n_choices
+from fewbits.density.tables.inference.centres import log_distances, numeric_columns, standardised
+from fewbits.density.tables.rules import Lookup, Order, Rule, n_choices
 from fewbits.density.tables.schema import Schema
 
-GROUPS = 3  # of the reference rows; the nearest of each group stand in for the three nearest of all
-WORST_SHARE = 2 / 3
-DISTANCE_WEIGHT = 0.7  # of the spread of the surprises
+OTHERS_SHARE = 1 / 3
+MIN_SPREADS = 0.5, 1.0, 0.2
+MIN_SIDE_ROWS = 20
 RULE_WEIGHT = 4
 MISSPELLING = 25.0
 REPAIR_MARGIN = 2.0  # nats by which a source's repair must gain, for it to take the blame from a rule's target
 SUSPECT = 6.0  # nats, from which that is looked into
-MIN_SQUARED_DISTANCE = 0.01
 TIE_BREAK = 0.04  # so small that the least p-value of twenty rows stays below 0.05
-
-
-def standardised(schema: Schema, values: np.ndarray) -> tuple[list[int], np.ndarray]:
-    """The numbers of the numeric columns, and those columns in standard deviations. Codes such as 9999 are missing."""
-    numeric = {c: column for c, column in enumerate(schema.columns) if isinstance(column, Numbers)}
-    points = np.empty((len(values), len(numeric)), np.float32)
-    for i, (c, column) in enumerate(numeric.items()):
-        amounts = np.where(np.isin(values[:, c], column.codes_apart), np.nan, values[:, c])
-        points[:, i] = ((amounts - column.warp[0]) / column.deviation).clip(-1e6, 1e6)
-    return list(numeric), points
-
-
-def _combined(terms: np.ndarray) -> np.ndarray:
-    return WORST_SHARE * terms.max(axis=1) + (1 - WORST_SHARE) * terms.sum(axis=1)
-
-
-def _spread(scores: np.ndarray) -> float:
-    return float(np.diff(np.quantile(scores, [0.5, 0.9]))[0])
 
 
 @dataclass
 class Ranking:
-    """Scaled to rows that the model sampled, so it holds nothing of the training rows."""
+    """A missing cell counts as a usual one, so that it cannot hide an outlier."""
 
-    medians: np.ndarray  # of each variable's surprise
-    usual: np.ndarray  # each column's mean excess; a missing cell counts as that, so that it cannot hide an outlier
-    reference: np.ndarray  # standardised rows
-    distance_scale: np.ndarray  # the median log squared distance, and the nats that one more unit of it counts for
+    baselines: np.ndarray  # see `_baselines`
+    means: np.ndarray  # of each variable's surprise
+    usual_terms: np.ndarray  # of each column
+    centres: np.ndarray  # see `centres.group_means`
+    scales: np.ndarray  # each signal's median; and its spread, from there to the ninth decile
 
     @classmethod
-    def fit(cls, schema: Schema, reference: np.ndarray, sampled: np.ndarray, surprise: np.ndarray) -> Self:
-        """`reference` rows have no missing cells. The `sampled` ones do, and `surprise` is their usual one."""
+    def fit(cls, schema: Schema, centres: np.ndarray, sampled: np.ndarray, surprise: np.ndarray) -> Self:
+        """`surprise` is `Block.usual_surprise`, of the `sampled` rows."""
+        states = schema.expand(sampled)
+        is_exact = _are_exact(schema, states)
         with warnings.catch_warnings(action="ignore"):  # a variable may be missing in every row
-            medians = np.nanmedian(surprise, axis=0)
-            for t in np.flatnonzero(np.isnan(medians)):
-                medians[t] = SUSPECT
-            points = np.nan_to_num(standardised(schema, reference)[1])
-            self = cls(medians, np.zeros(len(schema.columns)), points, np.zeros(2))
-            excess = self._excess(schema, surprise)
-            self.usual = np.nan_to_num(np.nanmean(np.where(np.isnan(sampled), np.nan, excess), axis=0))
-        numeric, points = standardised(schema, sampled)
-        if numeric:
-            log_distances = self._log_distances(points)[0]
-            weight = DISTANCE_WEIGHT * _spread(_combined(excess[:, numeric])) / max(_spread(log_distances), 0.2)
-            self.distance_scale = np.array([np.median(log_distances), weight])
+            baselines = _baselines(surprise, is_exact)
+            means = np.nan_to_num(np.nanmean(surprise, axis=0), nan=SUSPECT)
+            counted = np.where(schema.counted(states), surprise, np.nan)
+            terms = np.where(np.isnan(sampled), np.nan, _excess(schema, counted, is_exact, baselines))
+            usual_terms = np.nan_to_num(np.nanmean(terms, axis=0))
+        self = cls(baselines, means, usual_terms, centres, np.empty(0))
+        distances, _ = log_distances(standardised(schema, sampled), centres)
+        middle, ninth_decile = np.quantile(self._signals(terms, counted, distances), [0.5, 0.9], axis=0)
+        self.scales = np.stack([middle, np.maximum(ninth_decile - middle, MIN_SPREADS)])
         return self
 
     def check(self, schema: Schema) -> None:
-        n_numeric = sum(isinstance(column, Numbers) for column in schema.columns)
-        n_reference = GROUPS * max(1, len(self.reference) // GROUPS)
-        shapes = [(len(schema.variables),), (len(schema.columns),), (n_reference, n_numeric), (2,)]
+        n_variables = len(schema.variables)
+        of_centres = max(1, len(self.centres)), len(numeric_columns(schema))
+        shapes = [(2, n_variables), (n_variables,), (len(schema.columns),), of_centres, (2, 3)]
         if [array.shape for array in vars(self).values()] != shapes:
             raise ValueError("ranking_ does not fit the columns")
 
-    def _excess(self, schema: Schema, surprise: np.ndarray) -> np.ndarray:
-        by_variable = np.nan_to_num(surprise - self.medians, posinf=1e30).clip(min=0)
-        excess = np.zeros((len(surprise), len(schema.columns)))
-        for t, variable in enumerate(schema.variables):
-            if variable.role != "pattern":
-                excess[:, variable.column] += by_variable[:, t]
-        return excess
-
-    def _log_distances(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The log of the mean squared distance to the nearest reference rows, and each column's share of that."""
-        known, points = np.isfinite(points), np.nan_to_num(points)
-        queries = torch.tensor(np.c_[known, -2 * points])
-        keys = torch.tensor(np.c_[self.reference**2, self.reference])
-        group_size = len(keys) // GROUPS
-        products = (queries @ keys.T).numpy().reshape(len(points), GROUPS, group_size)
-        nearest = products.argmin(axis=2) + group_size * np.arange(GROUPS)
-        squares = np.mean((points[:, None] - self.reference[nearest]) ** 2, axis=1, dtype=float) * known
-        totals = squares.sum(axis=1)
-        scaled_up = totals * known.shape[1] / known.sum(axis=1).clip(min=1)
-        return np.log(scaled_up + MIN_SQUARED_DISTANCE), squares / (totals[:, None] + 1e-30)
+    def _signals(self, terms: np.ndarray, surprise: np.ndarray, distances: np.ndarray) -> np.ndarray:
+        terms = np.where(np.isnan(terms), self.usual_terms, terms)
+        of_terms = (1 - OTHERS_SHARE) * terms.max(axis=1) + OTHERS_SHARE * terms.sum(axis=1)
+        total = np.nan_to_num(surprise - self.means, posinf=1e30).sum(axis=1)
+        return np.c_[of_terms, total, distances]
 
     def judge(self, block: Block, misspelt: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's score, and each cell's part in it: NaN for a missing cell."""
+        """Each row's score, and each cell's term: NaN for a missing cell."""
         schema, values = block.schema, block.values
-        terms = self._excess(schema, block.leave_one_out_surprise()) + MISSPELLING * misspelt
+        surprise = block.leave_one_out_surprise()
+        terms = _excess(schema, surprise, _are_exact(schema, block.states), self.baselines) + MISSPELLING * misspelt
         broken = [rule.broken(values.T) for rule in schema.rules]
         for rule, rows in zip(schema.rules, broken):
             terms[rows, rule.target] += RULE_WEIGHT * rule.rarity
         for rule, rows in zip(schema.rules, broken):
             _shift_blame(block, rule, rows, terms)
+        terms[np.isnan(values)] = np.nan
 
-        missing = np.isnan(values)
-        scores = _combined(np.where(missing, self.usual, terms))
-        numeric, points = standardised(schema, values)
-        if numeric:
-            log_distances, shares = self._log_distances(points)
-            median, weight = self.distance_scale
-            by_distance = weight * (log_distances - median) * np.isfinite(points).any(axis=1)
-            scores += by_distance
-            terms[:, numeric] += by_distance.clip(min=0)[:, None] * shares / (1 - WORST_SHARE)
-        return scores, np.where(missing, np.nan, terms)
+        distances, shares = log_distances(standardised(schema, values), self.centres)
+        middle, spread = self.scales
+        worst, total, far = ((self._signals(terms, surprise, distances) - middle) / spread).T
+        terms[:, list(numeric_columns(schema))] += spread[0] * far.clip(min=0)[:, None] * shares
+        # A surprising cell is likelier to be wrong if it also takes its row far from the others.
+        return logsumexp([worst + far / 2, total, far + np.log(2)], axis=0), terms
+
+
+def _are_exact(schema: Schema, states: np.ndarray) -> np.ndarray:
+    """Which of the (rows, variables) are categories or spikes."""
+    exact = [
+        np.isin(column, variable.codec.values) if isinstance(variable.codec, Numbers) else np.isfinite(column)
+        for variable, column in zip(schema.variables, states.T)
+    ]
+    return np.stack(exact, axis=1)
+
+
+def _baselines(surprise: np.ndarray, is_exact: np.ndarray) -> np.ndarray:
+    """(2, variables): the usual surprise of exact values, and that of others.
+
+    A refund of 29.60 is far less probable than none, only because there are so many amounts. So each side is measured
+    against its own median, and counts besides by how rare that side is.
+    """
+    overall = np.nan_to_num(np.nanmedian(surprise, axis=0), nan=SUSPECT)
+    known = np.isfinite(surprise)
+    baselines = []
+    for side in known & is_exact, known & ~is_exact:
+        n_rows = side.sum(axis=0)
+        medians = np.nanmedian(np.where(side, surprise, np.nan), axis=0)
+        baselines.append(np.where(n_rows >= MIN_SIDE_ROWS, medians + np.log(n_rows / known.sum(axis=0)), overall))
+    return np.array(baselines)
+
+
+def _excess(schema: Schema, surprise: np.ndarray, is_exact: np.ndarray, baselines: np.ndarray) -> np.ndarray:
+    """From (rows, variables) to (rows, columns)."""
+    by_variable = np.nan_to_num(surprise - np.where(is_exact, *baselines), posinf=1e30).clip(min=0)
+    excess = np.zeros((len(surprise), len(schema.columns)))
+    for t, variable in enumerate(schema.variables):
+        if variable.role != "pattern":
+            excess[:, variable.column] += by_variable[:, t]
+    return excess
 
 
 def p_values_of(scores: np.ndarray, calibration: np.ndarray) -> np.ndarray:
@@ -145,8 +147,8 @@ def worst_columns(terms: np.ndarray) -> np.ndarray:
 def _shift_blame(block: Block, rule: Rule, broken: np.ndarray, terms: np.ndarray) -> None:
     """Any of a rule's cells could be the wrong one. It is the target, unless a source is far likelier once repaired."""
     known = np.isfinite(block.values[:, rule.members]).all(axis=1)
-    has_odd_remainder = isinstance(rule, Equation) and not isinstance(rule, Formula) and terms[:, rule.target] > SUSPECT
-    rows = np.flatnonzero(known & (broken | has_odd_remainder))
+    has_rare_duration = isinstance(rule, Order) and terms[:, rule.target] > SUSPECT
+    rows = np.flatnonzero(known & (broken | has_rare_duration))
     if not len(rows):
         return
     suspects = Block(block.schema, block.network, block.values[rows])
