@@ -141,6 +141,16 @@ def test_a_first_mlp_that_sees_only_the_token_is_computed_once(family, is_tabled
     assert (n_tabled < len(calls) - n_tabled) == is_tabled
 
 
+@pytest.mark.parametrize("family", ["neox", "gpt2", "llama"])
+@pytest.mark.parametrize("same_start", [True, False])
+def test_many_short_windows_give_the_models_logits(family, same_start):
+    network, model = viewed(family)
+    ids = torch.randint(512, (40, 3), generator=torch.Generator().manual_seed(0))
+    ids[: 40 if same_start else 39, 0] = 7
+    with model.many_batches():
+        torch.testing.assert_close(model.run(ids).logits, network(ids).logits)
+
+
 @pytest.mark.parametrize("family", ["neox", "gemma"])
 def test_the_loss_from_the_final_site_is_the_models(family, monkeypatch):
     monkeypatch.setattr(losses, "LARGE_VOCABULARY", 0)

@@ -13,18 +13,20 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from xxhash import xxh3_64_hexdigest
 
+from fewbits.runtime.threads import map_blocks
+
 HALF_PEAK = 15  # in 16 bits, a row is scaled by a power of two to a peak just under 2**15
+BLOCK_VALUES = 2**17  # they stay in cache while they are widened
 
 
-def _widened(records: np.ndarray) -> np.ndarray:
-    """values * scale, by moving bits: NumPy's own conversion from float16 takes five times as long."""
-    bits = records["values"].view(np.int16).astype(np.int32).view(np.uint32)
+def _widen(records: np.ndarray, out: np.ndarray) -> None:
+    """out = values * scale, by moving bits: NumPy's own conversion from float16 takes five times as long."""
+    out.view(np.int32)[:] = records["values"].view(np.int16)
+    bits = out.view(np.uint32)
     bits <<= 13
     bits &= 0x8FFFE000
-    values = bits.view(np.float32)
-    values *= np.float32(2.0**112)
-    values *= records["scale"][..., None]
-    return values
+    out *= np.float32(2.0**112)
+    out *= records["scale"][:, None]
 
 
 @dataclass(frozen=True)
@@ -135,10 +137,22 @@ class ShardedRows:
     def __getitem__(self, key: ArrayLike | slice | tuple) -> np.ndarray:
         if isinstance(key, tuple):
             return self[key[0]][..., key[1]]
-        if isinstance(key, slice):
-            records = self.records[key]
-            return _widened(records) if self.file.half else records["values"].copy()
+        places = np.arange(*key.indices(len(self))) if isinstance(key, slice) else np.asarray(key)
+        if places.dtype == bool:
+            places = np.arange(len(self))[places]
+        return self._rows(places.ravel()).reshape(*places.shape, self.file.width)
+
+    def _rows(self, places: np.ndarray) -> np.ndarray:
+        rows = np.empty((len(places), self.file.width), np.float32)
         # As plain bytes, since NumPy gathers records a field at a time.
-        gathered = self.records.view(np.uint8).reshape(len(self), self.file.record.itemsize)[np.asarray(key)]
-        records = np.require(gathered, requirements=["C", "W"]).view(self.file.record)[..., 0]
-        return _widened(records) if self.file.half else records["values"]
+        stored = self.records.view(np.uint8).reshape(len(self), self.file.record.itemsize)
+
+        def read(part: slice) -> None:
+            records = stored[places[part]].view(self.file.record)[:, 0]
+            if self.file.half:
+                _widen(records, rows[part])
+            else:
+                rows[part] = records["values"]
+
+        map_blocks(read, len(places), max(1, BLOCK_VALUES // self.file.width))
+        return rows

@@ -12,7 +12,7 @@ import numpy as np
 from fewbits.io.model_files import digest, load_arrays
 from fewbits.io.outputs import Location
 from fewbits.io.rows import Rows
-from fewbits.runtime.memory import gpu_memory
+from fewbits.runtime.memory import gpu_memory, keep_freed_memory
 from fewbits.runtime.progress import progress
 from fewbits.runtime.threads import serial_blas, stop_if_abandoned
 from fewbits.training import ranks
@@ -111,6 +111,7 @@ def train(
         by_steps = position.step / (n_batches * budget.epochs) if budget.epochs else 0
         return max(position.stopped, by_steps, position.seconds / budget.seconds if budget.seconds else 0)
 
+    keep_freed_memory()
     with serial_blas(), progress("Training", verbose, done()) as update:
         learner, state = start(position.seed, state), None
         next_save = time.monotonic() + CHECKPOINT_SECONDS

@@ -102,7 +102,8 @@ def _summaries(placed: PlacedDictionary, activations: Activations, firings: Firi
     unembedding -= unembedding.mean(0)
     atoms = torch.nn.functional.normalize(placed.atoms(pages))
     parts = blocks(len(pages), MEASURED_FEATURES)
-    effects = torch.cat([final_effects(placed, activations, firings, part, pages[part]) for part in parts])
+    with placed.model.many_batches():
+        effects = torch.cat([final_effects(placed, activations, firings, part, pages[part]) for part in parts])
     lengths = (firings.word_weights > TITLE_WEIGHT * firings.word_weights[:, :1]).sum(1).clip(1, TITLE_FIRES)
     peaks, numbers, summaries = _rounded(firings.peaks).tolist(), pages.tolist(), []
     for part in blocks(len(pages), BLOCK_FEATURES):

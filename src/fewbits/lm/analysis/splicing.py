@@ -63,7 +63,7 @@ class SplicedLoss:
         """The figures of the splice named dictionary, and those of the other splices, but for the one named mean."""
         rises, counts = dict.fromkeys(splices, 0.0), dict.fromkeys(splices, 0)
         lowest = splices["dictionary"][0][0]
-        with serial_blas(), torch.no_grad():
+        with serial_blas(), torch.no_grad(), self.model.many_batches():
             for number, batch in enumerate(self._batches):
                 read = [lowest.entry] if batch.clean_loss is not None else [lowest.entry, FINAL]
                 clean = self.model.run(batch.ids, read).activations

@@ -11,56 +11,22 @@ from typing import Any
 import torch
 import transformers
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
 from fewbits.io.model_files import digest
 from fewbits.lm.models.hooks import HookPoint, attach, hook_point, replaced, skipped
+from fewbits.lm.models.products import MOST_PACKED_WEIGHTS, CpuProducts
 from fewbits.lm.models.protocol import Edit, LanguageModel
 from fewbits.lm.models.sites import Site, SiteName
 from fewbits.lm.models.tokenizers import HuggingFaceTokenizer
 from fewbits.lm.models.weights import load_network, loading, type_name
 from fewbits.runtime.errors import InputError
+from fewbits.runtime.memory import keep_freed_memory
 from fewbits.training.devices import torch_device
-from fewbits.training.products import HAS_ONEDNN, linear
+from fewbits.training.products import HAS_ONEDNN
 
-MOST_PACKED_WEIGHTS = 2**26  # 256 MiB
 TABLE_USES, TABLE_BATCH = 2, 2048  # a table of all tokens pays once the text has this many times as many
 ADDED_SITES: tuple[SiteName, ...] = "attention", "mlp_out"
 NOT_OF_THE_MODEL = "transformers_version", "_name_or_path", "_commit_hash"
-
-
-class _OneDnnProducts(TorchFunctionMode):
-    """Sends a model's linear layers through `products.linear`, or through weights that are already `packed`."""
-
-    def __init__(self, packed: dict[Tensor, Tensor] | None) -> None:
-        super().__init__()
-        self._packed = packed
-
-    def _linear(self, x: Tensor, weight: Tensor, bias: Tensor | None, parameter: Tensor) -> Tensor:
-        """`weight` is `parameter` or its transpose."""
-        packed = self._packed
-        if packed is None or type(parameter) is not nn.Parameter or not x.dtype == weight.dtype == torch.float32:
-            return linear(x, weight, bias)
-        if parameter not in packed:
-            if sum(other.numel() for other in packed) + weight.numel() > MOST_PACKED_WEIGHTS:
-                return linear(x, weight, bias)
-            packed[parameter] = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), x[..., 0].numel())
-        return torch.ops.mkldnn._linear_pointwise(x, packed[parameter], bias, "none", [], "")
-
-    def __torch_function__(self, func: Any, types: object, args: tuple = (), kwargs: dict | None = None) -> object:
-        if func in (nn.functional.linear, torch.addmm) and len(args) == 3 and not kwargs:
-            x, weight, bias = (args[1], args[2].T, args[0]) if func is torch.addmm else args
-            if type(weight) in (nn.Parameter, Tensor) and weight.ndim == 2 and (bias is None or bias.ndim == 1):
-                if weight.is_cpu and weight.itemsize == 2 and not _is_native(weight.dtype) and x[..., 0].numel() > 4:
-                    return linear(x.float(), weight.float(), None if bias is None else bias.float()).to(x.dtype)
-                return self._linear(x, weight, bias, args[2 if func is torch.addmm else 1])
-        return func(*args, **(kwargs or {}))
-
-
-def _is_native(dtype: torch.dtype) -> bool:
-    """Without the processor's help, widening a layer's weights for each batch is far the faster way."""
-    has_bfloat16 = torch.ops.mkldnn._is_mkldnn_bf16_supported
-    return (has_bfloat16 if dtype == torch.bfloat16 else torch.ops.mkldnn._is_mkldnn_fp16_supported)()
 
 
 class HuggingFaceModel(LanguageModel):
@@ -125,8 +91,9 @@ class HuggingFaceModel(LanguageModel):
         return self._head().weight.detach()
 
     @contextmanager
-    def many_batches(self, n_tokens: int) -> Iterator[None]:
+    def many_batches(self, n_tokens: int = 0) -> Iterator[None]:
         """oneDNN's layout of the weights is then made once, and not for each batch. So is the first MLP's table."""
+        keep_freed_memory()
         self._packed = {}
         try:
             if self.device.type == "cpu" and n_tokens > TABLE_USES * self._n_tokens:
@@ -148,25 +115,21 @@ class HuggingFaceModel(LanguageModel):
         outputs = []
         for ids in torch.arange(self._n_tokens).split(TABLE_BATCH):
             inputs = self.run(ids[:, None], [reads]).activations[reads]
-            with torch.no_grad(), self._evaluating():
+            with torch.no_grad(), self._evaluating(inputs.shape[:2]):
                 outputs.append(mlp.module(inputs.to(self.dtype)))
         return torch.cat(outputs)[:, 0] if all(isinstance(rows, Tensor) for rows in outputs) else None
 
     @contextmanager
-    def _evaluating(self) -> Iterator[None]:
-        """Without dropout, and with the faster products."""
+    def _evaluating(self, shape: torch.Size) -> Iterator[None]:
+        """Without dropout, and with the faster products. `shape` is (windows, positions)."""
         with ExitStack() as stack:
             for module in self.network.modules():
                 if module.training:
                     module.training = False
                     stack.callback(setattr, module, "training", True)
-            if (
-                HAS_ONEDNN
-                and torch.backends.mkldnn.enabled
-                and self.device.type == "cpu"
-                and not torch.is_grad_enabled()
-            ):
-                stack.enter_context(_OneDnnProducts(self._packed))
+            has_onednn = HAS_ONEDNN and torch.backends.mkldnn.enabled and self.device.type == "cpu"
+            if has_onednn and not torch.is_grad_enabled():
+                stack.enter_context(CpuProducts(self._packed, shape))
             yield
 
     def fingerprint(self) -> str:
@@ -222,7 +185,7 @@ class HuggingFaceModel(LanguageModel):
                 stack.enter_context(skipped(block, n_outputs))
             if (table := self._table) is not None and Site(0, "mlp") not in visits:
                 stack.enter_context(replaced(self._point(Site(0, "mlp_in")).module, lambda *_: table[ids]))
-            stack.enter_context(self._evaluating())
+            stack.enter_context(self._evaluating(ids.shape))
             if cache:
                 output = self.network(input_ids=ids, cache=cache[0], use_cache=True)
             else:

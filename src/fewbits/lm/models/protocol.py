@@ -89,8 +89,8 @@ class LanguageModel(ABC):
             result.logits = self._forward(ids, visits, cache, first_layer)
         return result
 
-    def many_batches(self, n_tokens: int) -> AbstractContextManager[None]:
-        """A block of passes over about this many tokens, which edit nothing, and in which no weight changes."""
+    def many_batches(self, n_tokens: int = 0) -> AbstractContextManager[None]:
+        """A block of passes in which no weight changes. If they edit nothing, `n_tokens` says about how many."""
         return nullcontext()
 
     def head(self, final: Tensor) -> Tensor:

@@ -58,7 +58,8 @@ class CpuPrimitives:
 
     def normalised(self, rows: np.ndarray, mean: np.ndarray, scale: float) -> np.ndarray:
         x = aligned_empty(rows.shape)
-        normalise(x, np.ascontiguousarray(rows, np.float32), mean, np.float32(1 / scale))
+        rows, factor = np.ascontiguousarray(rows, np.float32), np.float32(1 / scale)
+        _in_shares(lambda part: normalise(x[part], rows[part], mean, factor), len(x), 4 * LEAST_ROWS)
         return x
 
     def matmul(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -76,9 +77,8 @@ class CpuPrimitives:
             quantised.pack(precision, self.spread, self._packed_precision, 0, dim)
 
         def block(rows: slice) -> None:
-            out[rows] = quantised.approximate_scores(x[rows], inverse_spread, self._packed_precision, no_bias)[0][
-                :, :dim
-            ]
+            scores, _ = quantised.approximate_scores(x[rows], inverse_spread, self._packed_precision, no_bias)
+            out[rows] = scores[:, :dim]
 
         _in_shares(block, len(x), LEAST_ROWS)
         return out
