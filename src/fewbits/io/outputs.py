@@ -169,7 +169,8 @@ def replacing(path: Location) -> Iterator[Path]:
 
 def remove_leftovers(folder: Path, name: str | None = None) -> None:
     """What a process that was killed in `replacing` left of this file, or of any."""
-    for leftover in folder.glob(f".{glob.escape(_short(name)) if name else '*'}.{'[0-9a-f]' * 8}{PARTIAL}"):
+    stem = glob.escape(_short(name)) if name else "*"
+    for leftover in folder.glob(f".{stem}.{'[0-9a-f]' * 8}{PARTIAL}"):
         shutil.rmtree(leftover, ignore_errors=True)
 
 

@@ -102,9 +102,10 @@ class _Trial:
             return False
         later = rows[len(rows) // 2 :]
         first = next(cells for cells in rows if len(cells) == width)
-        is_prose = first[-1].startswith(" ") or self.dialect.padded
-        is_prose = is_prose and (first[-1].rstrip().endswith(tuple(".!?")) or max(len(c.split()) for c in first) > 5)
-        return is_prose or 4 * sum(len(cells) == width for cells in later) < 3 * len(later)
+        is_spaced = first[-1].startswith(" ") or self.dialect.padded
+        is_sentence = first[-1].rstrip().endswith(tuple(".!?")) or max(len(cell.split()) for cell in first) > 5
+        is_ragged = 4 * sum(len(cells) == width for cells in later) < 3 * len(later)
+        return (is_spaced and is_sentence) or is_ragged
 
 
 class Delimited:

@@ -52,18 +52,27 @@ def _fits(names: Row, row: Row) -> bool:
     return not any(names[len(row) :]) and not any(row[len(names) :])
 
 
+def _is_lone_cell(row: Row, below: Row) -> bool:
+    return _filled(row) == 1 and _filled(below) > 1
+
+
 def _top_of_numbers(rows: list[Row]) -> int | None:
     """If the values are all numbers: the last line of names above them, or else the first below any title."""
     first = next((n for n, row in enumerate(rows) if not _words(row)), None)
-    if first is None or 4 * sum(bool(_words(row)) for row in rows[first:]) > len(rows) - first:
+    if first is None:
         return None
-    while first + 2 < len(rows) and _filled(rows[first]) == 1 < _filled(rows[first + 1]) and _is_names(rows[first + 1]):
+    n_with_words = sum(bool(_words(row)) for row in rows[first:])
+    if 4 * n_with_words > len(rows) - first:
+        return None
+    while first + 2 < len(rows) and _is_lone_cell(rows[first], rows[first + 1]) and _is_names(rows[first + 1]):
         first += 2  # a title that is only a number
-    names = [n for n in range(first) if _is_names(rows[n]) and _fits(rows[n], rows[first])]
-    if names := [n for n in names if 2 * _filled(rows[n]) > _filled(rows[first])]:
+    above, values = rows[:first], rows[first]
+    names = [n for n, row in enumerate(above) if _is_names(row) and _fits(row, values)]
+    names = [n for n in names if 2 * _filled(above[n]) > _filled(values)]
+    if names:
         return names[-1]
-    titles = [n for n in range(first) if _words(rows[n][:1]) and not _fits(rows[n], rows[first])]
-    titles += [n for n in range(first) if _filled(rows[n]) == 1 < _filled(rows[first])]
+    titles = [n for n, row in enumerate(above) if _words(row[:1]) and not _fits(row, values)]
+    titles += [n for n, row in enumerate(above) if _is_lone_cell(row, values)]
     return max(titles, default=-1) + 1
 
 
@@ -72,7 +81,8 @@ def _top_of_table(rows: list[Row], lines: list[int]) -> int:
     width = Counter(map(_filled, reversed(rows))).most_common(1)[0][0]
     top = next(n for n, row in enumerate(rows) if 2 * _filled(row) > width)
     first_full = next(n for n, row in enumerate(rows) if _filled(row) >= width)
-    for later in range(top + 1, min(max(top + 3, first_full) + 1, len(rows) - 1)):  # a title may have several cells
+    last_candidate = min(max(top + 3, first_full), len(rows) - 2)
+    for later in range(top + 1, last_candidate + 1):  # a title may have several cells
         is_fuller = _filled(rows[later]) > _filled(rows[top]) + (not rows[top][0])
         is_set_apart = lines[later] > lines[later - 1] + 1 and later == top + 1 and _numbers(rows[top])
         recurs = any(name and name == cell for row in rows[later + 1 :] for name, cell in zip(rows[later], row))

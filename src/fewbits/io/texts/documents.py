@@ -227,8 +227,12 @@ def short_names(paths: Sequence[Path]) -> list[str]:
     """Each file's name, with only as many of its folders as tell it from the others: reports are sent to people."""
     parts = [Path(os.path.abspath(path)).parts[1:] for path in paths]  # noqa: PTH100  (links keep their names)
     uses = Counter(tail[-depth:] for tail in set(parts) for depth in range(1, len(tail) + 1))
-    tails = [next((whole[-n:] for n in range(1, len(whole)) if uses[whole[-n:]] == 1), whole) for whole in parts]
-    return ["/".join(tail).encode(errors="replace").decode() for tail in tails]
+    names = []
+    for whole in parts:
+        tails = (whole[-depth:] for depth in range(1, len(whole)))
+        shortest = next((tail for tail in tails if uses[tail] == 1), whole)
+        names.append("/".join(shortest).encode(errors="replace").decode())
+    return names
 
 
 def _is_path(item: object) -> bool:

@@ -186,9 +186,10 @@ class Corpus(Windows):
             raise InputError("the text is empty.")
         share = held_out_share(stretches)
         train = _first_tokens(encode(tokenizer, one_side(stretches, False, share)), tokens)
-        wanted = tokens and max(ceil(HELD_OUT_SHARE * tokens), tokens - _count(train))
-        held_out = _first_tokens(encode(tokenizer, one_side(stretches, True, share)), wanted)
-        train = _first_tokens(train, tokens and tokens - _count(held_out))
+        n_held_out = None if tokens is None else max(ceil(HELD_OUT_SHARE * tokens), tokens - _count(train))
+        held_out = _first_tokens(encode(tokenizer, one_side(stretches, True, share)), n_held_out)
+        if tokens is not None:
+            train = _first_tokens(train, tokens - _count(held_out))
         if not train and not held_out:
             raise InputError("the text has no tokens.")
         return cls._assembled(train + held_out, context, tokenizer.start_token, _count(train), share)
@@ -266,5 +267,6 @@ class Corpus(Windows):
             last += 1
         bounds = np.append(first + (~self.joined[first:last]).nonzero()[0], last)
         cuts = self.ends[bounds - 1].tolist()
-        cuts[0] *= first > 0
+        if first == 0:
+            cuts[0] = 0
         return [self.text[start:end] for start, end in pairwise(cuts)], bounds

@@ -141,17 +141,24 @@ def stretches_of(
         yield from (Stretch(rest, *facts) for rest in waiting if rest)
 
 
+class _Ranked(NamedTuple):
+    hash: float
+    tie_break: int
+    length: int
+    stretch: Stretch
+
+
 def shuffled(stretches: Iterable[Stretch], tokens: int | None) -> list[Stretch]:
     """With `tokens`, only enough of each side is kept to give that many."""
-    kept: list[list[tuple[float, int, int, Stretch]]] = [[], []]
+    kept: list[list[_Ranked]] = [[], []]  # a heap for training, and one for held-out text
     sizes = [0, 0]
     for number, stretch in enumerate(stretches):
         side, text = int(stretch.paragraphs[0].hash < HELD_OUT_SHARE), stretch.text
-        heapq.heappush(kept[side], (_hash(text, seed=2), -number, len(text), stretch))
+        heapq.heappush(kept[side], _Ranked(_hash(text, seed=2), -number, len(text), stretch))
         sizes[side] += len(text)
-        while tokens and sizes[side] - kept[side][0][2] > LONGEST_MEAN_TOKEN * tokens:
-            sizes[side] -= heapq.heappop(kept[side])[2]
-    return [stretch for *_, stretch in sorted(chain(*kept), reverse=True)]
+        while tokens and sizes[side] - kept[side][0].length > LONGEST_MEAN_TOKEN * tokens:
+            sizes[side] -= heapq.heappop(kept[side]).length
+    return [ranked.stretch for ranked in sorted(chain(*kept), reverse=True)]
 
 
 def held_out_share(stretches: list[Stretch]) -> float:
