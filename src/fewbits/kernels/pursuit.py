@@ -6,12 +6,14 @@ the next atom. The weights come from one back-substitution at the end.
 
 import numpy as np
 
+from fewbits.kernels.gather import CHUNK, ONCE, prefetch
 from fewbits.kernels.gram import aligned, argmax_of_lanes, compute_gram_row, emit, keep_best, length_of
 from fewbits.kernels.jit import kernel
 from fewbits.kernels.lanes import counting, if_above, load, store, width
 
 MP, OMP, OLS = 0, 1, 2
 MAX_MP_STEPS = 1000  # for each entry allowed; matching pursuit may return to an atom
+CACHED_GRAM, AHEAD = 2**23, 512  # bytes; the rows of a larger one are asked for this many values ahead
 
 
 @kernel
@@ -39,7 +41,7 @@ def pursue(
     current, divisors = work[0], work[1]  # the residual's correlations, and what an atom's score is divided by
     source = gram if gram.size else work
     divides, negligible = rule == OLS or known.size > 0, (16 * eps) ** 2
-    used = 0
+    used, far = 0, gram.nbytes > CACHED_GRAM
     for i in range(n):
         length = length_of(signals[i])
         if length == 0 or length <= np.sqrt(max_error):
@@ -56,6 +58,8 @@ def pursue(
                     c, r = load(correlations, (i, j)) * (1 / length), load(energies, (e, j))
                     store(divisors, j, r)
                 else:
+                    if far and j % CHUNK == 0:
+                        prefetch(source, row * m + j + AHEAD, ONCE)
                     direction, r = load(source, (row, j)), load(divisors, j)
                     for s in range(depth):
                         direction = direction - projections[s] * load(basis, (j // lanes, s, 0))
