@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from harness import header, row, timed
+from harness import header, ratio, row, timed
 
 PHASES = "Harvesting", "Training", "Evaluating", "Finding examples", "Writing the report"
 FIGURES = "loss_recovered", "fvu_without_outliers", "dead_fraction"
@@ -49,4 +49,6 @@ with tempfile.TemporaryDirectory() as temporary:
             row(name, state, f"{seconds:.0f}", *(phases.get(phase, "") for phase in PHASES), *figures)
             totals[name, state] = seconds
 for state in options.states if options.beside else ():
-    print(f"{totals['other', state] / totals['this', state]:.2f} times as fast from a {state} cache")
+    times = totals["other", state] / totals["this", state]
+    ratio(f"The main job, from a {state} cache", "the other version", times)
+    print(f"{times:.2f} times as fast from a {state} cache")

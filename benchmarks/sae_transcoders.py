@@ -1,7 +1,7 @@
 """Skip transcoders on the MLPs of pythia-70m: 4,096 features, k = 16, 270,000 rows.
 
-First a default fit for each layer. Then, at one layer, sparsify makes one pass over centred and scaled rows at each of
-three rates, and a default fewbits fit is timed until it does as well as the best.
+At one layer, sparsify makes one pass over centred and scaled rows at each of three rates, and a default fewbits fit is
+timed until it does as well as the best.
 """
 
 import argparse
@@ -77,8 +77,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="holds text/books")
     parser.add_argument("--layer", type=int, default=3, help="where to run sparsify")
+    parser.add_argument("--every-layer", action="store_true", help="also make a default fit for each layer")
     options = parser.parse_args()
     layers = alone(harvest, options.data / "text" / "books")
-    every_layer(layers)
-    print()
     beside_sparsify(layers[options.layer])
+    if options.every_layer:
+        print()
+        every_layer(layers)
