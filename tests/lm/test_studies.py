@@ -34,16 +34,16 @@ def test_steering_matches_a_plain_hook(run, tiny_model, remove):
             ids.append(int(model(torch.tensor([ids])).logits[0, -1, : len(tiny_tokenizer())].argmax()))
         return tiny_tokenizer().decode(ids[-8:])
 
-    found = run.steer(PROMPT, feature, None if remove else 2, remove=remove, length=8, temperature=0)
-    assert found.plain == greedy()
+    result = run.steer(PROMPT, feature, None if remove else 2, remove=remove, length=8, temperature=0)
+    assert result.plain == greedy()
     with model.gpt_neox.layers[1].register_forward_hook(hook):
-        assert found.steered == greedy()
-    assert remove or (found.steered != found.plain and min(found.likelier.values()) > 1)
+        assert result.steered == greedy()
+    assert remove or (result.steered != result.plain and min(result.likelier.values()) > 1)
 
 
 def test_strength_zero_changes_nothing(run, command):
-    found = run.steer(PROMPT, 3, 0)
-    assert found.steered == found.plain and not found.likelier
+    result = run.steer(PROMPT, 3, 0)
+    assert result.steered == result.plain and not result.likelier
     status, out, _ = command("steer", run.folder, "--feature", 3, "--prompt", PROMPT, "--strength", -1.5)
     assert status == 0 and "Steered:" in out
     assert "0 to 199" in command("steer", run.folder, "--feature", 200, "--prompt", PROMPT)[2]
@@ -58,7 +58,9 @@ def test_a_sweep_relates_its_runs(tiny_model, tmp_path, command, page):
     assert [row["live"] + row["dead"] for row in sweep.table] == [32, 32, 96, 96]
     cosines = large.dictionary.components_ @ small.dictionary.components_.T
     splits = sweep.splits(small, large)
-    assert splits and all(cosines[child].argmax() == parent for parent, own in splits.items() for child in own)
+    assert splits and all(
+        cosines[child].argmax() == parent for parent, children in splits.items() for child in children
+    )
     cosines = small.dictionary.components_ @ twin.dictionary.components_.T
     assert sweep.recurring(small).any() and np.all(cosines.max(axis=1)[sweep.recurring(small)] >= 0.7)
     page.goto(sweep.report.as_uri())
@@ -72,20 +74,20 @@ def test_the_bits_of_an_index():
 
 @pytest.mark.parametrize("kind", ["ksvd", "lasso"])
 def test_classical_dictionaries_get_the_same_report(kind, tiny_model, tmp_path):
-    found = fb.features(tiny_model, TEXTS, tmp_path, kind=kind, n_components=64, k=6, **QUICK)
-    assert found.metrics["l0"] == pytest.approx(6, rel=0.15)
-    assert found.metrics["fvu"] < found.metrics["baselines"]["pca"]["fvu"]
+    result = fb.features(tiny_model, TEXTS, tmp_path, kind=kind, n_components=64, k=6, **QUICK)
+    assert result.metrics["l0"] == pytest.approx(6, rel=0.15)
+    assert result.metrics["fvu"] < result.metrics["baselines"]["pca"]["fvu"]
     assert fb.load(tmp_path).examples(0) and fb.load(tmp_path).steer(PROMPT, 0, remove=True, length=3).plain
 
 
 def test_a_given_dictionary_is_measured_and_steered(run, tiny_model, tmp_path):
     fb.export(run, tmp_path / "theirs", "saelens")
-    found = fb.features(tiny_model, TEXTS, tmp_path / "a", dictionary=tmp_path / "theirs", pages=[3, 150], **QUICK)
-    assert found.metrics["loss_recovered"] == pytest.approx(run.metrics["loss_recovered"], abs=1e-3)
-    assert found.examples(150)[0].text == run.examples(150)[0].text
-    assert found.steer(PROMPT, 3).steered == run.steer(PROMPT, 3).steered
+    result = fb.features(tiny_model, TEXTS, tmp_path / "a", dictionary=tmp_path / "theirs", pages=[3, 150], **QUICK)
+    assert result.metrics["loss_recovered"] == pytest.approx(run.metrics["loss_recovered"], abs=1e-3)
+    assert result.examples(150)[0].text == run.examples(150)[0].text
+    assert result.steer(PROMPT, 3).steered == run.steer(PROMPT, 3).steered
     with pytest.raises(fb.InputError, match="pages"):
-        found.examples(4)
+        result.examples(4)
     pursued = fb.features(tiny_model, TEXTS, tmp_path / "b", dictionary=run.folder, coder="omp", **QUICK).metrics
     assert pursued["fvu"] < pursued["baselines"]["encoder"]["fvu"] == pytest.approx(run.metrics["fvu"], rel=1e-4)
 

@@ -130,7 +130,7 @@ def features(
     column
         The column that holds the text or the chats, if there are several.
     tokens
-        Use only this many tokens, drawn from all over the text.
+        Use only this many tokens, sampled from all over the text.
     context
         The positions that the model sees at once.
     dtype

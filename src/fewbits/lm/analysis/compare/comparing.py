@@ -40,7 +40,7 @@ def matching(lengths: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.nd
 
 def _findings(whole: DocumentPeaks, texts: GroupedCorpus, rows: pd.DataFrame) -> dict[int, DocumentPeaks]:
     """For each row, its feature's peaks in its group."""
-    findings = {}
+    findings: dict[int, DocumentPeaks] = {}
     for _, of_group in rows.groupby("group"):
         in_group = texts.groups == of_group["group"].iloc[0]
         findings |= {row: whole.of(feature, in_group) for row, feature in zip(of_group.index, of_group["feature"])}
@@ -71,6 +71,9 @@ def differences(
 
     matched = passing(at_first.matched)
     bounded = passing(lambda in_group: anywhere.length_bounded(in_group, texts.lengths)).query("p_value < 1")
+    # The check runs the model, so it is spared where the matched test is at least as sure.
+    both = bounded.merge(matched, "left", ["feature", "group"], suffixes=("", "_matched"))
+    bounded = bounded[~(both["log_p_matched"] <= both["log_p"]).to_numpy()]
     is_local = are_local(placed, texts, list(_findings(whole, texts, bounded).values()))
     table = pd.concat([matched, bounded[is_local]])
     return table.sort_values(["log_p", "feature"]).drop_duplicates(["feature", "group"], ignore_index=True)
