@@ -9,6 +9,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -48,7 +49,17 @@ def text(n):
     return "".join(np.random.default_rng(n).choice(list("etaoin shrdlu"), n))
 
 
-def holed(X):
+def words(n):
+    """n tokens, or a few more."""
+    common = "the of and to a in that he was it his is with as I had for at by on not be from but she you".split()  # noqa: SIM905
+    return " ".join(np.random.default_rng(n).choice(common, n))
+
+
+def documents(n):
+    return pd.DataFrame({"text": [words(20 + i % 20) + f" {i}" for i in range(n)], "group": np.arange(n) % 4})
+
+
+def with_missing(X):
     return np.where(np.random.default_rng(0).random(X.shape) < 0.1, np.nan, X)
 
 
@@ -85,12 +96,12 @@ def using(model, data, method, peer=None, fitted_on=300, change=lambda X: X):
     return make
 
 
-def restoring(work):
-    return lambda n: (lambda image=photo(n): work(image), None)  # noqa: B008
+def calling(function, data):
+    return lambda n: (lambda X=data(n): function(X), None)  # noqa: B008
 
 
-def shell(words, data, fit=None):
-    """`words` has {} for the data file."""
+def shell(line, data, fit=None):
+    """`line` has {} for the data file."""
 
     def make(n):
         def saved(name, X):
@@ -106,13 +117,13 @@ def shell(words, data, fit=None):
 
         if fit:
             fit.fit(data(300)).save("model")
-        command = [sys.executable, "-m", "fewbits", *words.format(saved("data", data(n)), n=n).split(), "--overwrite"]
+        command = [sys.executable, "-m", "fewbits", *line.format(saved("data", data(n)), n=n).split(), "--overwrite"]
         return lambda: subprocess.run(command, check=True, capture_output=True), None
 
     return make
 
 
-def cases():
+def cases(run, sweep):
     from sklearn import cluster, decomposition
 
     def means(X):
@@ -133,8 +144,12 @@ def cases():
     def pictures(n):
         return values(n, 256, 0.9, 256).reshape(-1, 16, 16)
 
+    @cache
+    def labelled():
+        return fb.MADE(**once).fit(values(300, 100), labels=np.arange(300) % 10)
+
     once, sae = {"max_epochs": 1, "random_state": 0}, fb.SparseAutoencoder
-    found = {
+    jobs = {
         "omp, 3 × 50, k = 1": (30_000, coding("omp", 3, 50, k=1)),
         "omp, 64 × 256, k = 1": (10_000, coding("omp", 64, 256, k=1)),
         "omp, 3,000 × 1,000, k = 8, float64": (200, coding("omp", 3000, 1000, np.float64, k=8)),
@@ -155,12 +170,22 @@ def cases():
             using(sae(4096, 128, **once), rows(256, float), "transform", product),
         ),
         "autoencoder transform, from one row": (1, using(sae(**once), rows(512), "transform", product)),
-        "denoise, pixels": (60_000, restoring(fb.denoise)),
-        "inpaint, pixels": (15_000, restoring(lambda image: fb.inpaint(image, np.isnan(holed(image))))),
+        "denoise, pixels": (60_000, calling(fb.denoise, photo)),
+        "inpaint, pixels": (15_000, calling(lambda X: fb.inpaint(X, np.isnan(with_missing(X))), photo)),
+        "denoise, colour": (60_000, calling(fb.denoise, lambda n: photo(n)[..., None] + gaussian(1, 3))),
+        "denoise, a volume": (
+            20,
+            calling(fb.denoise, lambda n: photo(4096) + 15 * gaussian(n, 4096).reshape(n, 64, 64)),
+        ),
+        "denoise, a signal": (100_000, calling(fb.denoise, lambda n: np.sin(np.arange(n) / 9) + gaussian(n, 1)[:, 0])),
+        "Transcoder.fit": (5000, calling(lambda X: fb.Transcoder(1024, 16, **once).fit(X, np.abs(X)), rows(128))),
+        "MADE.fit, with labels": (2000, calling(lambda X: fb.MADE(**once).fit(X, labels=X[:, :3].sum(1)), bits(100))),
+        "MADE.predict": (10_000, calling(lambda X: labelled().predict(X), bits(100))),
+        "audit": (1000, calling(fb.audit, lambda n: table(n, 8, 10))),
         "ChainRuleTable.fit, 16 bits": (50_000, fitting(fb.ChainRuleTable(), bits(16))),
         "BayesNet.fit, a tree of 1,000 sparse bits": (2000, fitting(fb.BayesNet("tree"), bits(1000, 0.02))),
         "BayesNet.fit, 200 categories": (10_000, fitting(fb.BayesNet("tree"), bits(10, 0.99, 200))),
-        "NADE.impute, 100 bits": (5, using(fb.NADE(**once), bits(100), "impute", change=holed)),
+        "NADE.impute, 100 bits": (5, using(fb.NADE(**once), bits(100), "impute", change=with_missing)),
         "Transformer.score_samples, characters": (10_000, using(fb.Transformer(**once), text, "score_samples")),
         "RNN.p_values, characters": (5000, using(fb.RNN(**once), text, "p_values")),
         "PixelCNN.sample, 16 × 16": (10, using(fb.PixelCNN(**once), pictures, "sample")),
@@ -171,13 +196,14 @@ def cases():
     }
     for model in fb.FVSBN, fb.NADE, fb.MADE:
         for name, data in ("3,000 sparse bits", bits(3000, 0.02)), ("200 categories", bits(10, 0.99, 200)):
-            found[f"{model.__name__}.fit, {name}"] = 500, fitting(model(**once), data)
-        found[f"{model.__name__}.score_samples, 3 bits"] = 30_000, using(model(**once), bits(3), "score_samples")
-        found[f"{model.__name__}.sample, 1,000 dense bits"] = 200, using(model(**once), bits(1000, 0.9), "sample")
-    for n, words, data, model in (
+            jobs[f"{model.__name__}.fit, {name}"] = 500, fitting(model(**once), data)
+        jobs[f"{model.__name__}.score_samples, 3 bits"] = 30_000, using(model(**once), bits(3), "score_samples")
+        jobs[f"{model.__name__}.sample, 1,000 dense bits"] = 200, using(model(**once), bits(1000, 0.9), "sample")
+    for n, line, data, model in (
         (1000, "encode model {} --out out.npz", rows(64), fb.KSVD(max_iter=2)),
         (2000, "fit ksvd {} --max-iter 5 --out out", rows(64), None),
         (60_000, "denoise {} --out out.png", photo, None),
+        (500, "audit {} --out out.html", lambda n: table(n, 8, 10), None),
         (10_000, "score model {} --out out.csv", bits(100), fb.MADE(**once)),
         (10_000, "sample model -n {n} --out out.csv", bits(100), fb.NADE(**once)),
         (1000, "report model {} --out out.html", bits(100), fb.MADE(**once)),
@@ -185,17 +211,49 @@ def cases():
         (10, "defend model {} --out out.npz", pictures, fb.PixelCNN(**once)),
         (5000, "impute model {} --out out.tsv", lambda n: table(n).mask(values(n, 10, 0.1) > 0), fb.TableModel(**once)),
     ):
-        found[f"fewbits {words.split()[0]}{f', {type(model).__name__}' if model else ''}"] = (
+        jobs[f"fewbits {line.split()[0]}{f', {type(model).__name__}' if model else ''}"] = (
             n,
-            shell(words, data, model),
+            shell(line, data, model),
         )
-    return found
+    return jobs | (questions(run) if run else {}) | (circuits(sweep) if sweep else {})
 
 
-def measure(name):
+def asking(*arguments):
+    """The last argument is the prompt or the query."""
+
+    def make(n):
+        command = [sys.executable, "-m", "fewbits", *map(str, arguments), words(n)]
+        return lambda: subprocess.run(command, check=True, capture_output=True), None
+
+    return make
+
+
+def questions(folder):
+    run = cache(lambda: fb.load(folder))
+    page = "--out", "out.html", "--overwrite"
+    return {
+        "explain, tokens": (20, calling(lambda prompt: run().explain(prompt), words)),
+        "search, words": (20, calling(lambda query: run().search(query), words)),
+        "steer, tokens of prompt": (20, calling(lambda prompt: run().steer(prompt, 7), words)),
+        "compare, documents": (200, calling(lambda X: run().compare(X, column="text", by="group"), documents)),
+        "fewbits explain": (20, asking("explain", folder, *page, "--prompt")),
+        "fewbits search": (20, asking("search", folder)),
+        "fewbits compare": (200, shell(f"compare {folder} {{}} --column text --by group --out out.html", documents)),
+    }
+
+
+def circuits(folder):
+    sweep = cache(lambda: fb.load(folder))
+    return {
+        "trace, tokens": (8, calling(lambda prompt: sweep().trace(prompt), words)),
+        "fewbits trace": (8, asking("trace", folder, "--out", "out.html", "--overwrite", "--prompt")),
+    }
+
+
+def measure(name, run, sweep):
     import resource
 
-    n, make = cases()[name]
+    n, make = cases(run, sweep)[name]
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         work, peer = make(n)
@@ -212,8 +270,11 @@ if __name__ == "__main__":
     parser.add_argument(
         "words", nargs="*", default=[""], help="run only the cases that have one of these in their name"
     )
-    words = parser.parse_args().words
+    parser.add_argument("--run", type=Path, help="a folder that fewbits features wrote, for the questions")
+    parser.add_argument("--sweep", type=Path, help="one with a transcoder for each layer, for trace")
+    options = parser.parse_args()
+    folders = [folder and folder.resolve() for folder in (options.run, options.sweep)]
     header("case", "small size", "seconds", "ten times", "growth", "peak, GiB", "beside")
-    for name in cases():
-        if any(word in name for word in words):
-            row(name, *alone(measure, name))
+    for name in cases(*folders):
+        if any(word in name for word in options.words):
+            row(name, *alone(measure, name, *folders))
