@@ -4,7 +4,7 @@ import reprlib
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import wraps
-from typing import Any, Protocol, Self, TypeGuard, TypeVar, dataclass_transform, runtime_checkable
+from typing import Any, Protocol, Self, TypeGuard, dataclass_transform, runtime_checkable
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -18,12 +18,11 @@ from fewbits.io.rows import Rows, checked_rows
 from fewbits.io.tabular.names import name_key
 from fewbits.runtime.errors import InputError, first_line
 
-T = TypeVar("T")
 Seed = int | np.random.Generator | np.random.RandomState | None
 
 
 @dataclass_transform(field_specifiers=(field,))
-def options(model_class: type[T]) -> type[T]:
+def options[T](model_class: type[T]) -> type[T]:
     """Makes a model's annotated fields, and those that it inherits, the parameters of its constructor."""
     return dataclass(model_class, repr=False, eq=False)
 
@@ -61,7 +60,7 @@ def _require_names(frame: _Frame, names: list[str]) -> None:
         )
 
 
-def _all_or_nothing(fit: Callable[..., T]) -> Callable[..., T]:
+def _all_or_nothing[T](fit: Callable[..., T]) -> Callable[..., T]:
     """A fit that is refused or interrupted leaves the model as it was. Fits replace attributes, and never edit them."""
 
     @wraps(fit)

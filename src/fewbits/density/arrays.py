@@ -7,7 +7,7 @@ A new model subclasses `ArrayDensity`, or `VectorDensity` to take any order, and
 import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Self, TypeVar
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -34,7 +34,6 @@ from fewbits.runtime.memory import require_memory
 from fewbits.runtime.threads import map_blocks, serial_blas
 
 SCORE_BLOCK_VALUES, WALK_BLOCK_VALUES = 2**17, 2**20
-T = TypeVar("T")
 FillBlock = Callable[[np.ndarray, slice, np.random.Generator], object]  # the block, its place, and its generator
 
 
@@ -176,7 +175,7 @@ class ArrayDensity(Density):
         check_values(rows, self.n_values_, allow_missing=allow_missing)
         return rows, shape
 
-    def in_blocks(self, work: Callable[[slice], T], total: int, size: int) -> list[T]:
+    def in_blocks[T](self, work: Callable[[slice], T], total: int, size: int) -> list[T]:
         return map_blocks(work, total, size)
 
     def _score_block_rows(self) -> int:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -23,7 +23,6 @@ from fewbits.training.seeding import seeded
 MIN_DEFAULT_STEPS = 200
 MAX_DEPTH = 1000
 LOADING_BYTES, TRAINING_BYTES = 8, 24  # for each weight
-Network = TypeVar("Network", bound=MuonModule)
 
 
 class _WithinMemory(TorchFunctionMode):
@@ -43,7 +42,7 @@ class _WithinMemory(TorchFunctionMode):
         return function(*args, **kwargs or {})
 
 
-class TorchDensity(ByGradient, Density, Generic[Network]):
+class TorchDensity[Network: MuonModule](ByGradient, Density):
     """`weights_` holds the parameters, and `network` is the module, on `device`."""
 
     _default_rate: ClassVar[float]

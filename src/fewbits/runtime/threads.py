@@ -7,11 +7,9 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
-from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
 
-T = TypeVar("T")
 _local = threading.local()
 
 
@@ -82,7 +80,7 @@ def stop_if_abandoned() -> None:
         raise _Abandoned
 
 
-def map_blocks(work: Callable[[slice], T], total: int, size: int) -> list[T]:
+def map_blocks[T](work: Callable[[slice], T], total: int, size: int) -> list[T]:
     """work(block) for each block of range(total), in order. Blocks do not depend on the thread count."""
     parts = blocks(total, size)
     if len(parts) <= 1 or getattr(_local, "working", False):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from math import ceil
 from pathlib import Path
-from typing import Protocol, TypeVar, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -44,9 +44,6 @@ class Learner(Protocol):
         """All that the next step depends on."""
 
 
-L = TypeVar("L", bound=Learner)
-
-
 @dataclass(frozen=True)
 class Budget:
     batch_size: int
@@ -83,7 +80,7 @@ def resumed_seed(checkpoint: Location | None, seed: int) -> int:
 
 
 @gpu_memory("training", "Lower batch_size, or the model's size: for a dictionary, n_components.")
-def train(
+def train[L: Learner](
     start: Callable[[int, State | None], L],
     rows: Rows | Source,
     budget: Budget,

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from fewbits.training.streams import Array
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
 
-Number = TypeVar("Number", bool, int, float)
 PULSE_SECONDS, SILENT_SECONDS = 1, 40
 LOST = "another process of this job has stopped or cannot be reached. Repeat the command to go on from its checkpoint."
 rank, size = 0, 1
@@ -152,7 +151,7 @@ def gather_rows(part: np.ndarray, total: int) -> np.ndarray | None:
     return whole
 
 
-def broadcast(number: Number) -> Number:
+def broadcast[Number: (bool, int, float)](number: Number) -> Number:
     """The leader's number. No rank goes on until all have come here."""
     return number if size == 1 else all_gather(np.array([number]))[0][0].item()
 

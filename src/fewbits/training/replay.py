@@ -1,7 +1,7 @@
 """A function of tensors, recorded once as a CUDA graph, so that a call costs the host one launch."""
 
 from collections.abc import Callable
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,17 +9,16 @@ from torch import Tensor
 from fewbits.runtime.errors import InputError, first_line
 
 MOST_GRAPHS = 4  # a run's batches have two sizes; those given to partial_fit may have any number
-Result = TypeVar("Result")
 Signature = tuple[tuple[torch.Size, torch.dtype] | None, ...]
 
 
-class Recording(NamedTuple, Generic[Result]):
+class Recording[Result](NamedTuple):
     graph: torch.cuda.CUDAGraph
     arguments: list[Tensor | None]
     result: Result
 
 
-class Replayed(Generic[Result]):
+class Replayed[Result]:
     """`function` must read no value back, and change its state only in place. The next call overwrites its result.
 
     The first call with each shape runs as usual, which compiles the kernels. The second is recorded.

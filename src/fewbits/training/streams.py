@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from functools import cached_property
 from math import ceil
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from fewbits.io.rows import Rows, rows_digest
 
-Array: TypeAlias = Any  # a NumPy array or a PyTorch tensor: they share their operators, but no type
+type Array = Any  # a NumPy array or a PyTorch tensor: they share their operators, but no type
 Batch = tuple[Array, Array | None]  # inputs and targets; None where the inputs are their own targets
 LONGEST_SHUFFLE = 2**22
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -27,7 +27,6 @@ from fewbits.training.muon import MuonModule
 BATCH_PIXELS = 2**13
 VALIDATION_PIXELS = 2**19
 MAX_CATEGORIES = 17  # with more levels than this, an image is a photo
-T = TypeVar("T")
 
 
 class PixelNetwork(MuonModule):
@@ -129,7 +128,7 @@ class PixelCNN(TorchDensity[PixelNetwork], ClassConditional):
             entry["loss"] *= self.n_features_in_
             entry["valid_loss"] *= self.n_features_in_
 
-    def in_blocks(self, work: Callable[[slice], T], total: int, size: int) -> list[T]:
+    def in_blocks[T](self, work: Callable[[slice], T], total: int, size: int) -> list[T]:
         return [work(block) for block in blocks(total, size)]  # PyTorch has threads of its own
 
     def _score_block_rows(self) -> int:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import KW_ONLY
-from typing import ClassVar, Generic, TypeVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -24,11 +24,10 @@ from fewbits.training.options import ByGradient
 VALIDATION_BLOCK = 128
 DEFAULT_STEPS, MIN_DEFAULT_EPOCHS = 6000, 10
 FEW_ROWS, MANY_ROWS = 2000, 30_000
-N = TypeVar("N", bound=Network)
 
 
 @options
-class GradientBasedDensity(ByGradient, ClassConditional, VectorDensity, Generic[N]):
+class GradientBasedDensity[N: Network](ByGradient, ClassConditional, VectorDensity):
     """`settings_` holds the settings that were used, `weights_` the matrices, and `usual_` the commonest values.
 
     A class label is one more variable of the network, the first in its order.

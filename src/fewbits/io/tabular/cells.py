@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, TypeAlias, TypeVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -11,8 +11,7 @@ import pyarrow.compute as pc
 if TYPE_CHECKING:
     import pandas as pd
 
-Texts: TypeAlias = "pa.Array | pd.Series | Sequence[str]"
-T = TypeVar("T")
+type Texts = pa.Array | pd.Series | Sequence[str]
 
 MISSING = ["", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "NaT"]
 # In lower case. These mean a missing value among numbers, but may be words among words.
@@ -74,7 +73,7 @@ def to_numbers(texts: Texts, mark: str) -> np.ndarray:
     return plain_numbers(texts, mark).cast(pa.float64()).to_numpy(zero_copy_only=False, writable=True)
 
 
-def inert(cell: T) -> T | str:
+def inert[T](cell: T) -> T | str:
     """A leading apostrophe keeps a spreadsheet from running text as a formula."""
     is_formula = isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@")) and not ANY_NUMBER.fullmatch(cell)
     return f"'{cell}" if is_formula else cell

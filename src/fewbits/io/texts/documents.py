@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, count, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, TypeVar
+from typing import TYPE_CHECKING, Literal
 
 from fewbits.io.decoding import decoded, lines
 from fewbits.io.folders import files_in
@@ -22,7 +22,6 @@ from fewbits.runtime.progress import console
 if TYPE_CHECKING:
     import pandas as pd
 
-T = TypeVar("T")
 PromptLike = str | Mapping[str, object] | Sequence[Mapping[str, object]]  # a text, {"messages": [...]}, or messages
 Texts = PromptLike | os.PathLike[str] | Iterable[PromptLike | os.PathLike[str]]  # a DataFrame or Dataset too
 JSON_LINES = (".jsonl", ".ndjson")
@@ -253,7 +252,7 @@ def paths_in(texts: Texts) -> list[Path]:
     return [Path(item) for item in items if isinstance(item, os.PathLike) or (all_paths and isinstance(item, str))]
 
 
-def _listed_if_paths(items: Iterator[T]) -> Iterable[T]:
+def _listed_if_paths[T](items: Iterator[T]) -> Iterable[T]:
     """A list if they all are, as from `iglob`. Otherwise they stay a stream."""
     seen = []
     for item in items:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -19,7 +18,6 @@ from fewbits.runtime.progress import progress
 from fewbits.runtime.threads import blocks
 from fewbits.training.products import linear
 
-T = TypeVar("T")
 BEFORE, AFTER = 16, 8  # tokens of context
 LOGIT_TOKENS, NEIGHBOURS = 10, 6
 TITLE_WEIGHT = 0.04  # of the first word's: lighter words stay out of the title
@@ -34,7 +32,7 @@ def _rounded(values: np.ndarray) -> np.ndarray:
     return np.rint(values * scales) / scales
 
 
-def _largest(scores: Tensor, names: list[T], count: int, sign: int = 1) -> list[list[tuple[T, float]]]:
+def _largest[T](scores: Tensor, names: list[T], count: int, sign: int = 1) -> list[list[tuple[T, float]]]:
     values, places = scores.topk(min(count, scores.shape[1]), largest=sign > 0)
     rows = zip(places.tolist(), _rounded(values.cpu().numpy()).tolist())
     return [[(names[place], value) for place, value in zip(*row)] for row in rows]

@@ -13,7 +13,7 @@ from fewbits.kernels.lanes import padded
 from fewbits.kernels.select import merge, select, select_shortlisted
 from fewbits.kernels.sparse import by_column, sampled_product
 from fewbits.runtime.threads import blocks, map_blocks, thread_count
-from fewbits.sae.backends.protocol import Codes, Result
+from fewbits.sae.backends.protocol import Codes
 from fewbits.training.streams import Array
 
 BLOCK_ROWS = 256
@@ -29,7 +29,7 @@ def aligned_empty(shape: tuple[int, ...]) -> np.ndarray:
     return memory[start : start + prod(shape)].reshape(shape)
 
 
-def _in_shares(work: Callable[[slice], Result], total: int, least: int) -> list[Result]:
+def _in_shares[Result](work: Callable[[slice], Result], total: int, least: int) -> list[Result]:
     """One call for each thread, as every return to Python makes others wait. Results must not depend on the split."""
     return map_blocks(work, total, max(least, ceil(total / thread_count())))
 
@@ -53,7 +53,7 @@ class CpuPrimitives:
     def fill(self, array: np.ndarray, number: float) -> None:
         array.fill(number)
 
-    def replayed(self, function: Callable[..., Result]) -> Callable[..., Result]:
+    def replayed[Result](self, function: Callable[..., Result]) -> Callable[..., Result]:
         return function
 
     def normalised(self, rows: np.ndarray, mean: np.ndarray, scale: float) -> np.ndarray:

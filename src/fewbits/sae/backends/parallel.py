@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from fewbits.sae.backends.protocol import Codes, Primitives, Result
+from fewbits.sae.backends.protocol import Codes, Primitives
 from fewbits.training import ranks
 from fewbits.training.streams import Array
 
@@ -15,7 +15,7 @@ class _AcrossRanks:
     def __getattr__(self, name: str) -> Any:
         return getattr(self.local, name)
 
-    def replayed(self, function: Callable[..., Result]) -> Callable[..., Result]:
+    def replayed[Result](self, function: Callable[..., Result]) -> Callable[..., Result]:
         return function  # what travels has no fixed size
 
 

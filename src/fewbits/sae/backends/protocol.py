@@ -2,13 +2,11 @@
 
 from collections.abc import Callable
 from types import ModuleType
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from fewbits.training.streams import Array
-
-Result = TypeVar("Result")
 
 
 class Codes(NamedTuple):
@@ -32,7 +30,7 @@ class Primitives(Protocol):
     def fill(self, array: Array, number: float) -> None:
         """Without making the host wait."""
 
-    def replayed(self, function: Callable[..., Result]) -> Callable[..., Result]:
+    def replayed[Result](self, function: Callable[..., Result]) -> Callable[..., Result]:
         """`function`, or a quicker stand-in whose result is good until its next call.
 
         The function takes arrays, reads no value back to the host, and changes other arrays only in place.

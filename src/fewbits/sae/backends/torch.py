@@ -11,7 +11,7 @@ from torch.nn.functional import embedding_bag
 
 from fewbits.kernels.adam import BETA1, BETA2, EPSILON
 from fewbits.runtime.threads import blocks
-from fewbits.sae.backends.protocol import Codes, Result
+from fewbits.sae.backends.protocol import Codes
 from fewbits.training.devices import fast_float, to_device, torch_device
 
 SLAB_SCORES = 2**27  # the most that are held at once
@@ -49,7 +49,7 @@ class TorchPrimitives:
     def fill(self, array: Tensor, number: float) -> None:
         array.fill_(number)
 
-    def replayed(self, function: Callable[..., Result]) -> Callable[..., Result]:
+    def replayed[Result](self, function: Callable[..., Result]) -> Callable[..., Result]:
         return function
 
     def normalised(self, rows: Tensor, mean: Tensor, scale: float) -> Tensor:

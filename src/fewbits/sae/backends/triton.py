@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from math import ceil
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -19,7 +18,6 @@ from fewbits.training.replay import Replayed
 SLAB_SCORES = 2**28  # the most that are held at once
 LEAST_SLAB_ROWS = 256  # with fewer, the product would wait for the encoder to be read
 SLAB_ROOM = 2  # times its share of the batch's room
-Result = TypeVar("Result")
 
 
 @dataclass
@@ -54,7 +52,7 @@ class TritonPrimitives(TorchPrimitives):
     def put(self, array: np.ndarray | Tensor) -> Tensor:
         return super().put(array)
 
-    def replayed(self, function: Callable[..., Result]) -> Callable[..., Result]:
+    def replayed[Result](self, function: Callable[..., Result]) -> Callable[..., Result]:
         self.padded = True
 
         def refreshing(*arguments: Tensor | None) -> Result:

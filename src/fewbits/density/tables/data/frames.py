@@ -5,7 +5,6 @@ from contextlib import suppress
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -25,7 +24,7 @@ from fewbits.runtime.errors import InputError
 
 Column = Categories | Numbers
 MAX_CLASSES, N_INTERVALS = 50, 10
-Table: TypeAlias = pd.DataFrame | Location | ArrayLike
+type Table = pd.DataFrame | Location | ArrayLike
 
 
 def as_frame(X: Table, encoding: str = "utf-8", header: bool | None = None) -> pd.DataFrame:
