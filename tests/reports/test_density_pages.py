@@ -2,6 +2,7 @@ import io
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -99,6 +100,17 @@ def test_blank_images_are_listed_and_pixels_have_rows_and_columns(page, tmp_path
     assert first.locator("img").last.bounding_box()["height"] > 90
     page.goto(fb.report(model.fit(images[:30]), shown, tmp_path).as_uri())
     expect(page.locator("#cannot-flag")).to_contain_text("too little data")
+
+
+def test_a_rows_most_surprising_values_are_named_and_whole_on_a_phone(page, tmp_path):
+    names = [f"the_long_name_of_the_measurement_number_{n}" for n in range(4)]
+    rows = pd.DataFrame(np.random.default_rng(0).integers(2, size=(400, 4)), columns=names)
+    model = fb.BayesNet(n_values=3, random_state=0).fit(rows)
+    rows.iloc[77, 2] = 2
+    page.goto(fb.report(model, rows, tmp_path).as_uri())
+    assert_fits_a_phone(page)
+    assert page.inner_text("#oddest td") == "77" and page.inner_text("#oddest .value").startswith(f"{names[2]} = 2")
+    assert page.locator("#unlikely").evaluate("card => card.scrollWidth <= card.clientWidth")
 
 
 def test_the_dictionary_page_names_its_worst_row_and_says_why_learning_stopped(page, tmp_path):

@@ -92,8 +92,8 @@ class _Page:
         self.scores = model.log_probability(self.rows)
         self.p_values = model.p_values_of(self.scores)
         self.shape = item_shape(model.shape_, self.rows.shape[1], guess=False)
-        self.names = model.trained_on_.get("names") or list(getattr(model, "feature_names_in_", []))
-        self.brightest = max(1, model.n_values_.max() - 1)
+        self.names = model.column_names()
+        self.brightest = np.maximum(1, model.n_values_ - 1)
         self.by_surprise = np.argsort(self.scores, kind="stable")
         worst = model.value_surprises(self.rows[self.by_surprise[:SHOWN_UNLIKELY]])
         self.map_top = max(1.0, float(np.quantile(self._by_pixel(worst), 0.999)))
@@ -135,7 +135,8 @@ class _Page:
         if self.shape:
             return sheet(shades.reshape(-1, *self.shape), label, columns=1 if len(rows) == 1 else None)
         line_height = max(1, rows.shape[1] // (2 * SHEET_ITEMS))
-        return sheet(shades[None].repeat(line_height, axis=1), label, columns=1)
+        cell_width = max(1, 2 * SHEET_ITEMS // rows.shape[1])
+        return sheet(shades[None].repeat(line_height, axis=1).repeat(cell_width, axis=2), label, columns=1)
 
 
 def density_page(model: ArrayDensity, X: ArrayLike) -> str:
