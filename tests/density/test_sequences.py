@@ -16,7 +16,7 @@ from sklearn.base import clone
 from support import TEXTS
 
 import fewbits as fb
-from fewbits.density.sequences import base as sequence
+from fewbits.density.sequences import scoring
 from fewbits.density.sequences.vocabulary import Vocabulary, learn_vocabulary
 from fewbits.density.walk import walk
 from fewbits.training import checkpoints, loop
@@ -66,7 +66,7 @@ def test_no_value_sees_itself_or_a_later_one(model):
 def test_steps_stretches_and_one_pass_agree_far_past_the_context(model, monkeypatch):
     X = drifting(3, 70, 2).astype(np.int32)
     whole = model.surprise(X)
-    monkeypatch.setattr(sequence, "SCORED_LENGTH", 13)
+    monkeypatch.setattr(scoring, "SCORED_LENGTH", 13)
     np.testing.assert_allclose(model.surprise(X), whole, atol=1e-4)
     np.testing.assert_allclose(model.surprise([X[0, :50], X[1], []])[0], whole[0, :50], atol=1e-4)
 

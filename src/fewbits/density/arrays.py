@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fewbits.density import calibration
-from fewbits.density.base import Density, Seed
+from fewbits.density.base import Density
 from fewbits.density.values import (
     MAX_VALUES,
     MISSING,
@@ -25,7 +25,7 @@ from fewbits.density.values import (
     value_counts,
 )
 from fewbits.density.walk import Stepper, walk
-from fewbits.estimator import options, seed_from
+from fewbits.estimator import Seed, options, seed_from
 from fewbits.io.outputs import Location
 from fewbits.io.rows import rows_digest
 from fewbits.kernels.heads import draw

@@ -11,8 +11,6 @@ from fewbits.estimator import Model, options
 from fewbits.io.outputs import Location
 from fewbits.training.loop import resumed_seed
 
-Seed = int | np.random.RandomState | np.random.Generator | None
-
 
 @options
 class Density(DensityMixin, Model):
@@ -27,9 +25,6 @@ class Density(DensityMixin, Model):
     _: KW_ONLY
     random_state: int | None = None
     calibration_: np.ndarray = field(init=False)
-
-    def check_options(self) -> None:
-        """Raise what `fit` would raise for these options, as far as is known without the data."""
 
     @property
     def n_parameters_(self) -> int:

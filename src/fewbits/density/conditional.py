@@ -8,11 +8,11 @@ from numpy.typing import ArrayLike
 from scipy.special import logsumexp, softmax
 
 from fewbits.density.arrays import ArrayDensity, FillBlock
-from fewbits.density.base import Seed
 from fewbits.density.calibration import MAX_HELD_OUT
 from fewbits.density.mixing import mixture_stepper, mixture_surprise
 from fewbits.density.values import MISSING
 from fewbits.density.walk import Stepper
+from fewbits.estimator import Seed
 from fewbits.io.outputs import Location
 from fewbits.runtime.errors import InputError, check_amount, check_count
 

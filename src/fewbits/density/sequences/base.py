@@ -1,6 +1,6 @@
 """The contract for text and integer sequences. A subclass gives network(ids, cache), which returns logits."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import KW_ONLY, field
 from typing import ClassVar, Self
 
@@ -9,34 +9,26 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from fewbits.density.base import Seed
 from fewbits.density.calibration import MIN_CALIBRATION, p_values_among, warn_if_unable_to_flag
 from fewbits.density.sequences import held_out
 from fewbits.density.sequences.generation import generate
 from fewbits.density.sequences.held_out import Parts, total_length
 from fewbits.density.sequences.items import Item, as_sequences
+from fewbits.density.sequences.scoring import p_values_by_pieces, passes, spread_over_characters, token_surprises
 from fewbits.density.sequences.vocabulary import Vocabulary, learn_vocabulary
 from fewbits.density.sequences.windows import IGNORED, Windows
 from fewbits.density.torch_density import Network, TorchDensity
 from fewbits.density.values import MAX_VALUES, MISSING
 from fewbits.density.walk import Stepper
-from fewbits.estimator import options
+from fewbits.estimator import Seed, options
 from fewbits.io.model_files import digest
 from fewbits.io.outputs import Location
 from fewbits.runtime.errors import InputError, check_count
 from fewbits.runtime.threads import blocks
 from fewbits.training import ranks
 
-SCORED_TOKENS, SCORED_LENGTH = 4096, 256  # in one pass
 DEFAULT_SAMPLE_LENGTH = 500
 FULL_BATCH_SECONDS = 150
-
-
-def _spread_over_characters(surprises: np.ndarray, spans: np.ndarray, length: int) -> np.ndarray:
-    """A subword's surprise is shared among its characters, and those of a character's bytes add up."""
-    sizes = spans[:, 1] - spans[:, 0]
-    characters = np.arange(sizes.sum()) + (spans[:, 1] - sizes.cumsum()).repeat(sizes)
-    return np.bincount(characters, (surprises / sizes).repeat(sizes), length).astype(float)
 
 
 @options
@@ -179,47 +171,14 @@ class SequenceDensity(TorchDensity[Network]):
 
         self.history_ = self._train(np.arange(len(windows)), batch_size, loss, validate, seed, checkpoint, data_digest)
 
-    def _passes(self, inputs: np.ndarray, cache: list) -> Iterator[tuple[slice, Tensor]]:
-        """The logits after each input, a stretch at a time."""
-        network = self.network
-        for stretch in blocks(inputs.shape[1], SCORED_LENGTH):
-            with torch.no_grad():
-                logits = network(self._tensor(inputs[:, stretch]), cache)
-            yield stretch, logits
-
-    def _batch_surprises(self, sequences: list[np.ndarray]) -> list[np.ndarray]:
-        ids = np.zeros((len(sequences), 1 + max(map(len, sequences))), np.int32)
-        ids[:, 0] = self.start_token
-        for row, sequence in zip(ids, sequences):
-            row[1 : len(sequence) + 1] = sequence
-        inputs, targets = ids[:, :-1], ids[:, 1:]
-        surprises = np.empty(targets.shape)
-        for stretch, logits in self._passes(inputs, []):
-            losses = cross_entropy(logits.flatten(0, 1), self._tensor(targets[:, stretch]).flatten(), reduction="none")
-            surprises[:, stretch] = losses.view(len(ids), -1).cpu()
-        return [row[: len(sequence)] for row, sequence in zip(surprises, sequences)]
-
-    def _token_surprises(self, sequences: list[np.ndarray]) -> list[np.ndarray]:
-        """Sequences of like length go in one batch, so that little is spent on padding."""
-        surprises = [np.empty(0)] * len(sequences)
-        waiting = sorted((n for n, ids in enumerate(sequences) if len(ids)), key=lambda n: len(sequences[n]))
-        while waiting:
-            longest = len(sequences[waiting[-1]])
-            batch_size = max(1, SCORED_TOKENS // min(longest, SCORED_LENGTH))
-            batch = [n for n in waiting[-batch_size:] if 2 * len(sequences[n]) > longest]
-            del waiting[-len(batch) :]
-            for n, row in zip(batch, self._batch_surprises([sequences[n] for n in batch])):
-                surprises[n] = row
-        return surprises
-
     def _surprises(self, items: list[Item], ended: bool) -> tuple[list[np.ndarray], np.ndarray]:
         """The surprise of each character or value, and of each whole item. An end's goes to the value before it."""
         encoded = [self.vocabulary.encode(item) if isinstance(item, str) else (item, None) for item in items]
-        by_token = self._token_surprises([self._tokens(ids, ended) for ids, _ in encoded])
+        by_token = token_surprises(self.network, [self._tokens(ids, ended) for ids, _ in encoded], self.start_token)
         by_value = []
         for item, (ids, spans), surprises in zip(items, encoded, by_token):
             values, end = np.split(surprises, [len(ids)])
-            values = values.copy() if spans is None else _spread_over_characters(values, spans, len(item))
+            values = values.copy() if spans is None else spread_over_characters(values, spans, len(item))
             values[-1:] += end.sum()
             by_value.append(values)
         return by_value, np.array([surprises.sum() for surprises in by_token])
@@ -258,22 +217,12 @@ class SequenceDensity(TorchDensity[Network]):
         return self
 
     def p_values(self, X: Iterable) -> np.ndarray:
-        """Small for sequences that are unlikely for their length.
-
-        With a model of long text, each piece is compared with held-out pieces of its length. Twice the mean of the
-        pieces' p-values is a p-value, however they depend on one another.
-        """
+        """Small for sequences that are unlikely for their length. A model of long text judges them piece by piece."""
         items, _ = self.check_items(X)
         self._warn_if_unable_to_flag()
         if self.calibration_.ndim == 1:
             return p_values_among(self.calibration_, self._mean_scores(items))
-        by_length = np.sort(self.calibration_, axis=0).T
-        cuts = [blocks(len(item), len(by_length)) for item in items]
-        pieces = [item[cut] for item, item_cuts in zip(items, cuts) for cut in item_cuts]
-        scores = -self._surprises(pieces, ended=False)[1]
-        piece_p_values = [p_values_among(by_length[len(piece) - 1], score) for piece, score in zip(pieces, scores)]
-        by_item = np.split(np.array(piece_p_values), np.cumsum(list(map(len, cuts)))[:-1])
-        return np.array([min(1, p.mean() * min(2, len(p))) if len(p) else 1.0 for p in by_item])
+        return p_values_by_pieces(items, self.calibration_, lambda pieces: -self._surprises(pieces, ended=False)[1])
 
     def stepper(self, n_rows: int, prefix: np.ndarray | None = None) -> Stepper:
         """Steps on from `prefix`, tokens of (rows, length) that are read in one pass."""
@@ -288,7 +237,7 @@ class SequenceDensity(TorchDensity[Network]):
             if previous is not None:
                 logits = network(self._tensor(previous[:, None]), cache)
             else:
-                for _, logits in self._passes(opening, cache):  # noqa: B007  (only the last are wanted)
+                for _, logits in passes(network, opening, cache):  # noqa: B007  (only the last are wanted)
                     pass
             return logits[:, -1].cpu().numpy().astype(np.float64)
 

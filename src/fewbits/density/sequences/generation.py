@@ -5,11 +5,10 @@ from typing import Protocol
 import numpy as np
 from scipy.special import softmax
 
-from fewbits.density.base import Seed
 from fewbits.density.sequences.vocabulary import BYTES
 from fewbits.density.values import MISSING
 from fewbits.density.walk import Stepper, walk
-from fewbits.estimator import seed_from
+from fewbits.estimator import Seed, seed_from
 from fewbits.kernels.heads import draw
 from fewbits.runtime.errors import InputError, check_amount, check_count
 from fewbits.runtime.memory import require_memory

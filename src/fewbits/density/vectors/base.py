@@ -6,10 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fewbits.density.arrays import ArrayDensity
-from fewbits.density.base import Seed
 from fewbits.density.values import Order, ordering
 from fewbits.density.vectors.imputation import impute_block
-from fewbits.estimator import options
+from fewbits.estimator import Seed, options
 from fewbits.runtime.errors import check_count
 
 

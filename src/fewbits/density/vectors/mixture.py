@@ -6,11 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import logsumexp, softmax
 
-from fewbits.density.base import Seed
 from fewbits.density.mixing import mixture_stepper, mixture_surprise
 from fewbits.density.vectors.base import VectorDensity
 from fewbits.density.walk import Stepper
-from fewbits.estimator import options
+from fewbits.estimator import Seed, options
 from fewbits.runtime.errors import InputError, check_amount
 
 MIN_GAIN = 5e-5  # relative; a member that adds less is not worth its time
