@@ -6,6 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import logsumexp
+from scipy.stats import kstest
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import mutual_info_score
 
@@ -18,7 +19,7 @@ from fewbits.density.vectors.networks.base import Step
 from fewbits.density.vectors.networks.masked import MaskedNetwork
 from fewbits.density.vectors.networks.nade import NadeNetwork
 from fewbits.density.vectors.networks.torch_step import DeviceWeights
-from fewbits.kernels.heads import cross_entropy
+from fewbits.kernels.heads import cross_entropy, logistic_noise
 from fewbits.kernels.layers import BETA1, Update, dropout
 from fewbits.training import checkpoints, loop
 
@@ -62,6 +63,30 @@ def test_the_head_is_a_softmax_even_when_sure(seed, n_units, scale):
     units = (values == np.arange(1, n_units + 1)).astype("f4").reshape(9, -1)
     found = cross_entropy(logits[:, :, 1:].reshape(9, -1).copy(), units, np.arange(21) * n_units)
     np.testing.assert_allclose(found, expected, rtol=2e-6, atol=1e-6)
+
+
+def test_logistic_noise_is_logistic_and_independent():
+    first, second = np.empty((2, 100_000), np.float32)
+    logistic_noise(first, np.uint64(1), 2.0)
+    logistic_noise(second, np.uint64(2), 2.0)
+    assert kstest(first, "logistic", (0, 2)).pvalue > 0.001 and np.abs(first).max() > 20
+    assert np.abs(np.corrcoef([first[:-1], first[1:], second[1:]]) - np.eye(3)).max() < 0.015
+
+
+@given(st.integers(0, 999), st.integers(1, 150), st.integers(1, 40), st.sampled_from([0, 0.3]))
+def test_nades_sampler_follows_the_full_pass(seed, width, n_rows, given_share):
+    """At a temperature of 0, each bit that is not given must be the likelier one."""
+    rng = np.random.default_rng(seed)
+    network = NadeNetwork(np.full(width, 2), rng.integers(2, size=width), 70)
+    weights = {name: matrix.allocate(rng.normal(0, 0.3, matrix.shape))[0] for name, matrix in network.matrices.items()}
+    weights["outgoing"][::3] = -np.abs(weights["outgoing"][::3]) / 20  # these bits may be passed over
+    is_given = rng.random((n_rows, width)) < given_share
+    start = np.where(is_given, rng.integers(2, size=is_given.shape), -1).astype(np.int32)
+    values = start.copy()
+    evidence = network.fill_bits(weights, values, rng, 0.0)
+    surprises = network.surprise(weights, values)
+    assert np.array_equal(values[is_given], start[is_given]) and np.all(surprises[~is_given] < np.log(2) + 1e-4)
+    np.testing.assert_allclose(evidence, -np.sum(surprises * is_given, axis=1), rtol=1e-4, atol=1e-4)
 
 
 def test_dropout_drops_its_share_afresh():

@@ -31,6 +31,20 @@ def _log1p(x: np.float32) -> np.float32:
     return series * r
 
 
+@kernel
+def logistic_noise(out: np.ndarray, seed: np.uint64, scale: float) -> None:
+    """Fill `out` with scale · log(u / (1 − u)), for uniform u from SplitMix64. Unlike NumPy's, it vectorises."""
+    for c in range(out.size):
+        bits = seed + np.uint64(c) * np.uint64(0x9E3779B97F4A7C15)
+        bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+        bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+        uniform = (np.float32(np.int32(bits >> np.uint64(41))) + np.float32(0.5)) * np.float32(2**-23)
+        odds = np.float32(uniform / (np.float32(1) - uniform)).view(np.int32)
+        exponent = np.float32(np.int32(odds >> 23) - np.int32(127))
+        fraction = np.float32(np.int32(odds & 0x7FFFFF)) * np.float32(2**-23)
+        out[c] = np.float32(scale) * (exponent * np.float32(0.6931471806) + _log1p(fraction))
+
+
 @helper
 def _first_bit(offsets: np.ndarray, n_variables: int) -> int:
     """From this variable on, all are bits, and go in one vectorised loop. A class label may come before them."""

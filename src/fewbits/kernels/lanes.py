@@ -6,6 +6,7 @@ LLVM's own vectoriser cannot keep a sum in registers across an inner loop, nor f
 import math
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 from llvmlite import ir
@@ -29,12 +30,15 @@ def padded(size: int) -> int:
     return math.ceil(size / PADDING) * PADDING
 
 
-def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+def _aligned(allocate: Callable[[int, DTypeLike], np.ndarray], shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     """Starts on a cache line: a load across two of them counts twice."""
     size = math.prod(shape)
-    memory = np.zeros(size + 64 // np.dtype(dtype).itemsize, dtype)
+    memory = allocate(size + 64 // np.dtype(dtype).itemsize, dtype)
     start = -memory.ctypes.data % 64 // memory.itemsize
     return memory[start : start + size].reshape(shape)
+
+
+aligned_zeros, aligned_empty = partial(_aligned, np.zeros), partial(_aligned, np.empty)
 
 
 class Lanes(types.Type):
@@ -157,16 +161,6 @@ def if_above(typing: object, a: types.Type, b: types.Type, then: types.Type, oth
 def greatest(typing: object, values: Lanes) -> Intrinsic:
     name = f"vector.reduce.fmax.v{values.count}f{values.dtype.bitwidth}"
     return _typed((values,), lambda builder, x: call(builder, name, x.type.element, x, fastmath=["nnan"]), reduces=True)
-
-
-@intrinsic
-def summed(typing: object, values: Lanes) -> Intrinsic:
-    name = f"vector.reduce.fadd.v{values.count}f{values.dtype.bitwidth}"
-
-    def emit(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
-        return call(builder, name, x.type.element, x.type.element(-0.0), x, fastmath=["reassoc"])
-
-    return _typed((values,), emit, reduces=True)
 
 
 @intrinsic

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fewbits.kernels.gather import AGAIN, prefetch
 from fewbits.kernels.jit import helper, kernel
 from fewbits.kernels.lanes import (
     REGISTER,
@@ -54,6 +55,13 @@ def adam_step(state: np.ndarray, k: int, j: int, gradient: Lanes, first: int, la
     store(state, (0, k, j), weight)
     average = load(state, (1, k, j))
     store(state, (1, k, j), average + (weight - average) * update.averaging)
+
+
+@helper
+def _prefetch_state(state: np.ndarray, k: int, j: int) -> None:
+    """The states outgrow the second cache, and their rows are too short for the processor to fetch ahead by itself."""
+    for copy in range(4):
+        prefetch(state, (copy * state.shape[1] + k) * state.shape[2] + j, AGAIN)
 
 
 @helper
@@ -115,6 +123,7 @@ def sparse_step(
     for k in range(low, high):
         n = positive_rows(inputs, k, rows)
         for j in range(first[k] // lanes * lanes, last, lanes):
+            _prefetch_state(state, k + 1, j)
             gradient = zeros(state)
             for r in range(n):
                 gradient = gradient + load(errors, (rows[r], j))
@@ -197,6 +206,8 @@ def dense_step(
             for r in range(n_sources):
                 sources[r, i] = hidden[i, np.uint64(top + r)]
         for j in range(first[top] // lanes * lanes, last, lanes):
+            for r in range(n_sources):
+                _prefetch_state(state, top + r, j)
             for column in range(0, lanes, TILE_COLUMNS):
                 sums = _tile_product(sources[:n_sources], 0, errors, j + column, 0, len(hidden))
                 for r in range(TILE_ROWS):

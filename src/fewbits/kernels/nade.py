@@ -3,35 +3,98 @@
 Variable t owns the units from offsets[t] to offsets[t + 1]. `hidden` holds pre-activations.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core.base import BaseContext
+from numba.core.typing import Signature
+from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.extending import intrinsic
 
 from fewbits.kernels.jit import helper, kernel
-from fewbits.kernels.lanes import REGISTER, if_above, load, load_some, relu, some_zeros, store, summed, width, zeros
+from fewbits.kernels.lanes import (
+    REGISTER,
+    Intrinsic,
+    Lanes,
+    if_above,
+    load,
+    load_some,
+    relu,
+    some_zeros,
+    store,
+    width,
+    zeros,
+)
 from fewbits.kernels.layers import Update, adam_step, positive_rows
 
 TILE_ROWS = 8  # their hidden layers stay in the first cache, and share each load of weights
 TILE_VARIABLES = 64  # their weights stay in the second cache while all the rows pass
+DOT_WIDTH = max(REGISTER, TILE_ROWS)
+TILES_IN_TURN = 2  # one tile's products hide the wait for the other's bits
+
+
+def _pick(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, places: range) -> ir.Value:
+    return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(ir.IntType(32), len(places)), list(places)))
+
+
+@intrinsic
+def _sums(typing: object, vectors: types.UniTuple) -> Intrinsic:
+    """Lane r is the sum of vectors[r]. Adding neighbours in pairs of vectors takes a third of the shuffles."""
+
+    def generate(
+        _: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Sequence[ir.Value]
+    ) -> ir.Value:
+        parts = [builder.extract_value(arguments[0], r) for r in range(len(vectors))]
+        while len(parts) > 1 or parts[0].type.count > len(vectors):
+            size = parts[0].type.count
+            pairs, total = (zip(parts[::2], parts[1::2]), 2 * size) if len(parts) > 1 else ([parts * 2], size)
+            parts = [
+                builder.fadd(_pick(builder, a, b, range(0, total, 2)), _pick(builder, a, b, range(1, total, 2)))
+                for a, b in pairs
+            ]
+        return parts[0]
+
+    return Lanes(vectors.dtype.dtype, len(vectors))(vectors), generate
+
+
+@intrinsic
+def _bits_above(typing: object, a: Lanes, b: Lanes) -> Intrinsic:
+    """A byte whose bit r says whether a[r] > b[r]."""
+    return types.uint8(a, b), lambda c, builder, s, pair: builder.bitcast(
+        builder.fcmp_ordered(">", *pair), ir.IntType(8)
+    )
 
 
 @helper
-def _tile_dots(hidden: np.ndarray, top: int, weights: np.ndarray, u: int, size: int, dots: np.ndarray) -> None:
-    """dots[r] = weights[u] · relu(hidden[top + r]). Rows past the end repeat the last."""
+def _tile_dots(hidden: np.ndarray, top: int, weights: np.ndarray, u: int, size: int) -> Lanes:
+    """Lane r is weights[u] · relu(hidden[top + r]). Rows past the end repeat the last."""
     last = len(hidden) - 1
     r1, r2, r3, r4 = min(top + 1, last), min(top + 2, last), min(top + 3, last), min(top + 4, last)
     r5, r6, r7 = min(top + 5, last), min(top + 6, last), min(top + 7, last)
-    s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = some_zeros(hidden, REGISTER)
-    for j in range(0, size, REGISTER):
-        weight = load_some(weights, (u, j), REGISTER)
-        s0 = s0 + weight * relu(load_some(hidden, (top, j), REGISTER))
-        s1 = s1 + weight * relu(load_some(hidden, (r1, j), REGISTER))
-        s2 = s2 + weight * relu(load_some(hidden, (r2, j), REGISTER))
-        s3 = s3 + weight * relu(load_some(hidden, (r3, j), REGISTER))
-        s4 = s4 + weight * relu(load_some(hidden, (r4, j), REGISTER))
-        s5 = s5 + weight * relu(load_some(hidden, (r5, j), REGISTER))
-        s6 = s6 + weight * relu(load_some(hidden, (r6, j), REGISTER))
-        s7 = s7 + weight * relu(load_some(hidden, (r7, j), REGISTER))
-    dots[0], dots[1], dots[2], dots[3] = summed(s0), summed(s1), summed(s2), summed(s3)
-    dots[4], dots[5], dots[6], dots[7] = summed(s4), summed(s5), summed(s6), summed(s7)
+    s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = some_zeros(hidden, DOT_WIDTH)
+    for j in range(0, size, DOT_WIDTH):
+        weight = load_some(weights, (u, j), DOT_WIDTH)
+        s0 = s0 + weight * relu(load_some(hidden, (top, j), DOT_WIDTH))
+        s1 = s1 + weight * relu(load_some(hidden, (r1, j), DOT_WIDTH))
+        s2 = s2 + weight * relu(load_some(hidden, (r2, j), DOT_WIDTH))
+        s3 = s3 + weight * relu(load_some(hidden, (r3, j), DOT_WIDTH))
+        s4 = s4 + weight * relu(load_some(hidden, (r4, j), DOT_WIDTH))
+        s5 = s5 + weight * relu(load_some(hidden, (r5, j), DOT_WIDTH))
+        s6 = s6 + weight * relu(load_some(hidden, (r6, j), DOT_WIDTH))
+        s7 = s7 + weight * relu(load_some(hidden, (r7, j), DOT_WIDTH))
+    return _sums((s0, s1, s2, s3, s4, s5, s6, s7))
+
+
+@helper
+def _take_in(hidden: np.ndarray, top: int, active: int, incoming: np.ndarray, k: int, size: int) -> None:
+    """Add incoming[k] to row top + r for each bit r of `active`."""
+    while active:
+        i = top + trailing_zeros(active)
+        active &= active - 1
+        for j in range(0, size, width(hidden)):
+            store(hidden, (i, j), load(hidden, (i, j)) + load(incoming, (k, j)))
 
 
 @kernel
@@ -39,7 +102,6 @@ def forward(
     logits: np.ndarray,
     hidden: np.ndarray,
     inputs: np.ndarray,
-    thresholds: np.ndarray,
     incoming: np.ndarray,
     outgoing: np.ndarray,
     offsets: np.ndarray,
@@ -48,33 +110,57 @@ def forward(
     start: int,
     stop: int,
 ) -> None:
-    """For each variable from start to stop: take in the one before, then add to its logits.
-
-    Unless `thresholds` is empty, a unit of `inputs` is then turned on where its logit passes its threshold.
-    """
-    lanes, scale = width(hidden), np.float32(gain)
+    """For each variable from start to stop: take in the one before, then add to its logits."""
     dots = np.empty(TILE_ROWS, np.float32)
-    active = np.empty(TILE_ROWS + 1, np.uint32)
     for first in range(start, stop, TILE_VARIABLES):
         for top in range(0, len(hidden), TILE_ROWS):
             n_rows = min(TILE_ROWS, len(hidden) - top)
             for t in range(first, min(first + TILE_VARIABLES, stop)):
                 for k in range(offsets[max(t - 1, 0)], offsets[t]):
-                    n_active = np.uint64(0)
-                    for i in range(top, top + n_rows):  # listed first, as a branch for each would be mispredicted
-                        active[n_active] = i
-                        n_active += np.uint64(inputs[np.uint64(i), np.uint64(k)] > 0)
-                    for j in range(0, size if n_active else 0, lanes):
-                        weight = load(incoming, (k, j))
-                        for r in range(n_active):
-                            store(hidden, (active[r], j), load(hidden, (active[r], j)) + weight)
+                    active = 0
+                    for r in range(n_rows):  # listed first, as a branch for each would be mispredicted
+                        active |= int(inputs[np.uint64(top + r), np.uint64(k)] > 0) << r
+                    _take_in(hidden, top, active, incoming, k, size)
                 for u in range(offsets[t], offsets[t + 1]):
-                    _tile_dots(hidden, top, outgoing, u, size, dots)
+                    store(dots, 0, _tile_dots(hidden, top, outgoing, u, size) * gain)
                     for r in range(n_rows):
-                        place = np.uint64(top + r), np.uint64(u)
-                        logits[place] += scale * dots[r]
-                        if thresholds.size:
-                            inputs[place] = logits[place] > thresholds[place]
+                        logits[np.uint64(top + r), np.uint64(u)] += dots[r]
+
+
+@kernel
+def draw_bits(
+    values: np.ndarray,
+    reference: np.ndarray,
+    hidden: np.ndarray,
+    thresholds: np.ndarray,
+    incoming: np.ndarray,
+    outgoing: np.ndarray,
+    bias: np.ndarray,
+    ceilings: np.ndarray,
+    size: int,
+) -> None:
+    """`forward` for bits, which writes `values`: a bit leaves its reference where its logit passes its threshold.
+
+    `thresholds` is (tiles, bits, TILE_ROWS), and is replaced by the logits. But none are computed where all of a tile's
+    thresholds are above the bit's ceiling. `hidden` has whole tiles.
+    """
+    n_tiles, n_bits, _ = thresholds.shape
+    active = np.zeros((n_tiles, n_bits + 1), np.uint8)  # active[tile, t] is of the bit before t
+    for first in range(0, n_bits, TILE_VARIABLES):
+        for first_tile in range(0, n_tiles, TILES_IN_TURN):
+            for t in range(first, min(first + TILE_VARIABLES, n_bits)):
+                for tile in range(first_tile, min(first_tile + TILES_IN_TURN, n_tiles)):
+                    _take_in(hidden, tile * TILE_ROWS, int(active[tile, t]), incoming, t - 1, size)
+                    noise = load_some(thresholds, (tile, t, 0), TILE_ROWS)
+                    if _bits_above(noise, some_zeros(hidden, TILE_ROWS) + ceilings[t]) == 2**TILE_ROWS - 1:
+                        continue
+                    logits = _tile_dots(hidden, tile * TILE_ROWS, outgoing, t, size) + bias[t]
+                    active[tile, t + 1] = _bits_above(logits, noise)
+                    store(thresholds, (tile, t, 0), logits)
+    for i in range(len(values)):
+        tile_bits, row, bit = active[i // TILE_ROWS, 1:], values[i], np.uint8(1 << i % TILE_ROWS)
+        for t in range(n_bits):
+            row[t] = reference[t] ^ np.int32(tile_bits[t] & bit > 0)
 
 
 @kernel

@@ -9,7 +9,7 @@ import numpy as np
 
 from fewbits.density.walk import Stepper
 from fewbits.kernels import heads
-from fewbits.kernels.lanes import PADDING, aligned_zeros, padded
+from fewbits.kernels.lanes import PADDING, aligned_empty, aligned_zeros, padded
 from fewbits.kernels.layers import Update, sparse_step
 from fewbits.runtime.threads import thread_count
 
@@ -26,10 +26,13 @@ def _stride(size: int) -> int:
     return (padded(size) // PADDING | 1) * PADDING
 
 
+def empty_layer(n_rows: int, size: int) -> np.ndarray:
+    return aligned_empty((n_rows, _stride(size)), np.float32)
+
+
 def new_layer(n_rows: int, size: int, bias: np.ndarray | None = None) -> np.ndarray:
-    values = aligned_zeros((n_rows, _stride(size)), np.float32)
-    if bias is not None:
-        values[:] = bias
+    values = empty_layer(n_rows, size)
+    values[:] = 0 if bias is None else bias
     return values
 
 

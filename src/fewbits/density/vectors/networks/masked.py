@@ -9,7 +9,16 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from fewbits.density.vectors.networks.base import MAX_PARTS, Network, Staircase, Step, TorchContext, Weights, new_layer
+from fewbits.density.vectors.networks.base import (
+    MAX_PARTS,
+    Network,
+    Staircase,
+    Step,
+    TorchContext,
+    Weights,
+    empty_layer,
+    new_layer,
+)
 from fewbits.density.walk import Stepper
 from fewbits.kernels.heads import cross_entropy
 from fewbits.kernels.layers import dense_backward, dense_forward, dense_step, dropout, sparse_forward, sparse_step
@@ -86,12 +95,16 @@ class MaskedNetwork(Network):
     def train_step(self, states: Weights, step: Step) -> float:
         weights = {name: state[0] for name, state in states.items()}
         task = self._task(step.values, step.seed)
-        layers = self._new_layers(weights, task.inputs)
-        last = len(layers) - 1
+        n_rows, last = len(step.values), len(self.sizes) - 1
+        layers = [task.inputs, *(empty_layer(n_rows, size) for size in self.sizes[1:])]
         # cross_entropy turns the logits into their gradient.
-        gradients = {number: np.zeros_like(layers[number]) for number in range(1, last)} | {last: layers[last]}
+        gradients = {number: empty_layer(n_rows, self.sizes[number]) for number in range(1, last)} | {
+            last: layers[last]
+        }
 
         def forward_and_backward(rows: slice) -> float:
+            for number, name in self.biases.items():  # here, so that the rows start in this thread's cache
+                layers[number][rows] = weights[name]
             logits = self._forward(weights, [layer[rows] for layer in layers], step.dropout, step.seed, rows.start)
             losses = cross_entropy(logits, task.targets[rows], self.offsets)
             if task.loss_weights is not None:
@@ -101,22 +114,24 @@ class MaskedNetwork(Network):
                 name = f"layer_{number + 1}"
                 first, size = self.matrices[name].first, self.sizes[number + 1]
                 below, above = gradients[number][rows], gradients[number + 1][rows]
+                below[:] = 0
                 dense_backward(below, layers[number][rows], above, weights[name], first, size, 1 / (1 - step.dropout))
             return float(losses.sum())
 
         def update(parts: slice) -> None:
+            if parts.start == 0:
+                for number, name in self.biases.items():
+                    self.step_bias(states, name, gradients[number], step.bias_update)
             for name, (source, target) in self.links.items():
                 matrix = self.matrices[name]
                 extent = matrix.first, matrix.n_columns, matrix.part_bounds[parts.start], matrix.part_bounds[parts.stop]
                 step_matrix = dense_step if source else sparse_step
                 step_matrix(states[name], layers[source], gradients[target], *extent, step.weight_update)
 
-        n_rows = len(step.values)
         n_parts = self.n_parts(n_rows)
         loss = sum(map_blocks(forward_and_backward, n_rows, max(MIN_PART_ROWS, math.ceil(n_rows / n_parts))))
-        map_blocks(update, MAX_PARTS, MAX_PARTS // n_parts)
-        for number, name in self.biases.items():
-            self.step_bias(states, name, gradients[number], step.bias_update)
+        # The work of a part depends on which inputs are active, so each thread takes several small ones.
+        map_blocks(update, MAX_PARTS, MAX_PARTS if n_parts == 1 else max(1, MAX_PARTS // n_parts // 4))
         return loss
 
     def torch_loss(self, weights: Mapping[str, "Tensor"], step: Step, context: TorchContext) -> "Tensor":

@@ -9,16 +9,16 @@ import numpy as np
 from fewbits.density.values import MISSING
 from fewbits.density.vectors.networks.base import Network, Staircase, Step, TorchContext, Weights, new_layer
 from fewbits.density.walk import Stepper
-from fewbits.kernels.heads import cross_entropy, one_hot
+from fewbits.kernels.heads import cross_entropy, logistic_noise, one_hot
 from fewbits.kernels.lanes import padded
 from fewbits.kernels.layers import dropout
-from fewbits.kernels.nade import backward_and_step, forward
+from fewbits.kernels.nade import TILE_ROWS, backward_and_step, draw_bits, forward
 from fewbits.runtime.threads import map_blocks
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-NO_THRESHOLDS = np.empty((0, 0), np.float32)
+ZERO_WEIGHT = 1e-10  # an average of weights only nears zero; what these add to a logit is lost in its rounding
 DROPPED = -1e30  # no sum of weights brings a hidden unit back from here
 
 
@@ -46,18 +46,10 @@ class NadeNetwork(Network):
         hidden = new_layer(len(inputs), self.size, weights["hidden_bias"])
         return Layers(logits, hidden, inputs)
 
-    def _forward(
-        self,
-        weights: Weights,
-        layers: Layers,
-        variable: int | None = None,
-        gain: float = 1.0,
-        thresholds: np.ndarray = NO_THRESHOLDS,
-    ) -> np.ndarray:
+    def _forward(self, weights: Weights, layers: Layers, variable: int | None = None, gain: float = 1.0) -> np.ndarray:
         """Compute the logits of the next variable, or of them all."""
         start, stop = (0, self.n_variables) if variable is None else (variable, variable + 1)
-        matrices = weights["incoming"], weights["outgoing"]
-        forward(*layers, thresholds, *matrices, self.offsets, self.size, gain, start, stop)
+        forward(*layers, weights["incoming"], weights["outgoing"], self.offsets, self.size, gain, start, stop)
         return layers.logits
 
     def logits(self, weights: Weights, units: np.ndarray) -> np.ndarray:
@@ -77,22 +69,24 @@ class NadeNetwork(Network):
         self, weights: Weights, values: np.ndarray, generator: np.random.Generator, temperature: float
     ) -> np.ndarray:
         """A bit is 1 where its logit passes logistic noise. So one pass draws them all, with its rows in cache."""
-        thresholds = generator.random(values.shape, np.float32)
-        thresholds += 2**-26  # away from 0, and too little to reach 1
-        thresholds /= 1 - thresholds
-        np.log(thresholds, out=thresholds)
-        thresholds *= temperature
-        given = values != MISSING
-        any_given = given.any()
+        n_tiles = math.ceil(len(values) / TILE_ROWS)
+        thresholds = np.empty((n_tiles, self.n_variables, TILE_ROWS), np.float32)
+        logistic_noise(thresholds.ravel(), generator.integers(2**64, dtype=np.uint64), float(temperature))
+        bias, reference = weights["bias"][0, : self.n_units], self.reference.astype(np.int32)
+        any_given = values.max() != MISSING
         if any_given:
-            forced = np.where(values == self.reference.astype(np.int32), np.float32(np.inf), np.float32(-np.inf))
-            np.copyto(thresholds, forced, where=given)
-        layers = self._new_layers(weights, new_layer(len(values), self.n_units))
-        logits = self._forward(weights, layers, thresholds=thresholds)
-        np.not_equal(layers.inputs[:, : self.n_units], self.reference.astype(np.float32), out=values, casting="unsafe")
+            rows, columns = np.nonzero(values != MISSING)
+            places = rows // TILE_ROWS, columns, rows % TILE_ROWS
+            signs = np.where(values[rows, columns] == reference[columns], np.float32(1), np.float32(-1))
+            thresholds[places] = signs * np.inf
+        # A given bit's logit is always wanted. Otherwise one with no positive weight cannot pass its bias.
+        ceilings = np.where(any_given | (weights["outgoing"].max(axis=1) > ZERO_WEIGHT), np.float32(np.inf), bias)
+        hidden = new_layer(n_tiles * TILE_ROWS, self.size, weights["hidden_bias"])
+        matrices = weights["incoming"], weights["outgoing"]
+        draw_bits(values, reference, hidden, thresholds, *matrices, bias, ceilings, self.size)
         if not any_given:
             return np.zeros(len(values))
-        return -np.sum(cross_entropy(logits, layers.inputs, self.offsets) * given, axis=1, dtype=float)
+        return -np.bincount(rows, np.logaddexp(0, signs * thresholds[places]), len(values))
 
     def train_step(self, states: Weights, step: Step) -> float:
         weights = {name: state[0] for name, state in states.items()}
