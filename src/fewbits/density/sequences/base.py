@@ -17,7 +17,7 @@ from fewbits.density.sequences.items import Item, as_sequences
 from fewbits.density.sequences.scoring import p_values_by_pieces, passes, spread_over_characters, token_surprises
 from fewbits.density.sequences.vocabulary import Vocabulary, learn_vocabulary
 from fewbits.density.sequences.windows import IGNORED, Windows
-from fewbits.density.torch_density import Network, TorchDensity
+from fewbits.density.torch_density import TorchDensity
 from fewbits.density.values import MAX_VALUES, MISSING
 from fewbits.density.walk import Stepper
 from fewbits.estimator import Seed, options
@@ -26,13 +26,14 @@ from fewbits.io.outputs import Location
 from fewbits.runtime.errors import InputError, check_count
 from fewbits.runtime.threads import blocks
 from fewbits.training import ranks
+from fewbits.training.muon import MuonModule
 
 DEFAULT_SAMPLE_LENGTH = 500
 FULL_BATCH_SECONDS = 150
 
 
 @options
-class SequenceDensity(TorchDensity[Network]):
+class SequenceDensity[Network: MuonModule](TorchDensity[Network]):
     """X is a string, a list of strings, or one or more sequences of whole numbers.
 
     Parameters
