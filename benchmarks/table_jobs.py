@@ -40,6 +40,11 @@ def in_seconds(table):
     return table.assign(**{name: (dates[name] - pd.Timestamp("2019-03-01")).dt.total_seconds() for name in dates})
 
 
+def seeds_for(n_rows, seed):
+    """A small table's result varies much with the split."""
+    return range(seed, seed + (3 if n_rows <= 1000 else 1))
+
+
 def is_number(column):
     return column.dtype.kind in "if"
 
@@ -62,12 +67,12 @@ def anomaly_split(data, name, seed):
     return X[train], X[test], y[test]
 
 
-def anomalies(data, seeds, names):
+def anomalies(data, first_seed, names):
     header("AUROC", "p_value", "log_probability", "Isolation Forest", "five neighbours")
     means = []
     for name in names.split():
         results = []
-        for seed in seeds:
+        for seed in seeds_for(len(np.load(data / "anomaly" / f"{name}.npz")["y"]), first_seed):
             train, test, labels = anomaly_split(data, name, seed)
             explained = fb.TableModel(random_state=seed).fit(train).explain(test, columns=False)
             scores = -explained.p_value, -explained.log_probability, *peer_scores(train, test, seed)
@@ -77,12 +82,12 @@ def anomalies(data, seeds, names):
     row("mean", *(f"{value:.4f}" for value in np.mean(means, axis=0)))
 
 
-def tuning_sets(data, seeds):
-    anomalies(data, seeds, TUNING_SETS)
+def tuning_sets(data, seed):
+    anomalies(data, seed, TUNING_SETS)
 
 
-def other_sets(data, seeds):
-    anomalies(data, seeds, OTHER_SETS)
+def other_sets(data, seed):
+    anomalies(data, seed, OTHER_SETS)
 
 
 def miss_forest(table, seed):
@@ -127,12 +132,12 @@ def imputation_error(method, table, seed):
     return np.mean(errors), seconds
 
 
-def imputation(data, seeds):
+def imputation(data, first_seed):
     header("imputation error", "fewbits", "seconds", "missForest", "seconds")
     for name in TABLES:
         table, cells = read(data, name), []
         for method in our_imputation, miss_forest:
-            runs = [alone(imputation_error, method, table, seed) for seed in seeds[: 1 if len(table) > 1000 else None]]
+            runs = [alone(imputation_error, method, table, seed) for seed in seeds_for(len(table), first_seed)]
             cells += (f"{value:.{digits}f}" for value, digits in zip(np.mean(runs, axis=0), (4, 0)))
         row(name, *cells)
 
@@ -166,14 +171,14 @@ def taxi_figures(trips, boroughs):
     }
 
 
-def taxis(data, seeds):
-    table = read(data, "taxis").sample(frac=1, random_state=seeds[0])
+def taxis(data, seed):
+    table = read(data, "taxis").sample(frac=1, random_state=seed)
     train, test = table[:-1000], table[-1000:]
     boroughs = {}
     for end in "pickup", "dropoff":
         boroughs |= dict(table[[f"{end}_zone", f"{end}_borough"]].dropna().to_numpy().tolist())
-    model = fb.TableModel(random_state=seeds[0]).fit(train)
-    sampled = model.sample(len(train), seeds[0])
+    model = fb.TableModel(random_state=seed).fit(train)
+    sampled = model.sample(len(train), seed)
     header("taxis", "sampled", "real")
     for (name, ours), real in zip(taxi_figures(sampled, boroughs).items(), taxi_figures(table, boroughs).values()):
         row(name, ours, real)
@@ -189,12 +194,12 @@ def taxis(data, seeds):
     row("minutes by which a filled drop-off is out", f"{errors.abs().mean():.1f}", "")
 
 
-def adult(data, seeds):
+def adult(data, seed):
     table = read(data, "adult")
     header("adult", "sampled", "held-out")
-    seconds, model = timed(lambda: fb.TableModel(random_state=seeds[0]).fit(table))
+    seconds, model = timed(lambda: fb.TableModel(random_state=seed).fit(table))
     row("seconds to fit", f"{seconds:.0f}", "")
-    row("AUROC of XGBoost", f"{detection(table, model.sample(len(table), seeds[0])):.3f}", "")
+    row("AUROC of XGBoost", f"{detection(table, model.sample(len(table), seed)):.3f}", "")
     closeness_rows(model)
     return model, table
 
@@ -218,17 +223,17 @@ def fit_wide(seed):
     return f"{seconds:.0f}", f"{peak_gib():.2f} GiB"
 
 
-def wide(data, seeds):
-    row("seconds to fit 100 rows of 4,000 columns", *alone(fit_wide, seeds[0]))
+def wide(data, seed):
+    row("seconds to fit 100 rows of 4,000 columns", *alone(fit_wide, seed))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="holds tables/NAME.csv and anomaly/NAME.npz")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[10], help="for splits and hidden cells")
+    parser.add_argument("--seed", type=int, default=10, help="for splits and hidden cells")
     parts = ["tuning_sets", "other_sets", "imputation", "taxis", "adult", "wide"]
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     options = parser.parse_args()
     for part in options.parts:
-        if fitted := globals()[part](options.data, options.seeds):
+        if fitted := globals()[part](options.data, options.seed):
             million(*fitted)
