@@ -224,6 +224,15 @@ def test_excel(tmp_path):
         TableFile(path)
 
 
+def test_excels_errors_are_read_as_in_a_csv_file(tmp_path):
+    book = openpyxl.Workbook()
+    for row in ["price", "count"], [1.5, 3], ["#REF!", "#N/A"], ["#DIV/0!", 4]:
+        book.active.append(row)
+    book.save(path := tmp_path / "a.xlsx")
+    table = TableFile(path).whole()
+    assert table["price"].tolist() == ["1.5", "#REF!", "#DIV/0!"] and table["count"].dropna().tolist() == [3, 4]
+
+
 def test_formulas_are_made_inert_and_numbers_left_alone():
     assert list(map(inert, ["=1+1", " @a", "\t-x", "-1.5", "+1,5", 3])) == ["'=1+1", "' @a", "'\t-x", "-1.5", "+1,5", 3]
 

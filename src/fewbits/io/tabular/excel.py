@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetVisibleEnum
 
+from fewbits.io.tabular.cells import MISSING
 from fewbits.io.tabular.delimited import ROWS_TYPE, Rows
 from fewbits.io.tabular.header import PROBED_RECORDS, Record
 from fewbits.runtime.errors import InputError, first_line
@@ -19,6 +20,8 @@ from fewbits.runtime.threads import blocks
 
 
 def _text(cell: object) -> str:
+    if isinstance(cell, CellError):  # such as #REF!
+        return cell.value
     if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53:
         return str(int(cell))
     return str(cell.date() if isinstance(cell, datetime) and cell.time() == time() else cell)
@@ -37,7 +40,7 @@ def _first_sheet(path: Path) -> list[list]:
                     console.print(f"{path} has {len(names)} sheets. Only {name!r} is read.")
                 require_memory(100 * (sheet.total_height + 1) * (sheet.total_width + 1), f"the cells of {path}")
                 margin = sheet.start[1] if sheet.start else 0
-                return [row[margin:] for row in sheet.to_python(skip_empty_area=False)]
+                return [row[margin:] for row in sheet.to_python(skip_empty_area=False, preserve_errors=True)]
     return []
 
 
@@ -64,7 +67,9 @@ class Workbook:
         """The columns that the sheet holds as numbers, whose point is surely a decimal mark, with a pandas type."""
         types = {}
         for place, column in enumerate(zip(*self._cells[first_line - 1 :])):
-            filled = [cell for cell in column if cell != ""]
+            filled = [
+                cell for cell in column if cell != "" and not (isinstance(cell, CellError) and cell.value in MISSING)
+            ]
             if filled and all(type(cell) in (int, float) for cell in filled):
                 are_whole = all(float(cell).is_integer() and abs(cell) < 2**53 for cell in filled)
                 types[place] = "Int64" if are_whole else "Float64"

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from fewbits.io.outputs import replacing
 from fewbits.io.suffixes import PARQUET
-from fewbits.io.tabular.cells import inert
+from fewbits.io.tabular.cells import MISSING, inert
 from fewbits.io.tabular.excel import Workbook
 from fewbits.io.tabular.grid import Grid
 from fewbits.runtime.errors import InputError, first_line
@@ -53,7 +53,7 @@ class TableFile:
             table = pa.table([block.take([place]) for place in range(grid.width)], numbered)
             frame = table.to_pandas(types_mapper=lambda _: pd.StringDtype())
             for place, dtype in types.items():
-                frame[str(place)] = frame[str(place)].replace("", None).astype(dtype)
+                frame[str(place)] = frame[str(place)].replace(MISSING, None).astype(dtype)
             frame.columns = pd.Index(grid.names or numbered)
             frame.index = pd.Index(block.lines, name=f"{self.path}, {unit}")
             yield frame
