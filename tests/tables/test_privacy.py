@@ -120,6 +120,51 @@ def test_a_few_people_are_known_by_their_names(name, values, kind):
     assert kinds(pd.DataFrame({name: values * 50})) == {name: kind}
 
 
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("x", "12 Elm St|407 Harbour Road, Leeds|9b Mill Lane"),
+        ("location", "Lindenstraße 4|Am Markt 17|Uferweg 2a"),
+        ("x", "8 rue Pasteur|Calle Mayor 31|Via Roma, 6"),
+        ("Ship To", "141 Hodges Mountains|7835 Erica Trace|86 Swanson Pines"),
+        ("Straße", "Am Anger|Im Winkel|Zur Mühle|Hohe Bleichen|Alte Post|An der Kirche"),
+        ("x", "10.0.0.7|192.168.1.20|8.8.4.4"),
+        ("ip", "192.168.100.200|192.168.100.201|192.168.114.230"),
+        ("x", "2001:db8::1|fe80::9c2e|3c:22:fb:01:9a:7e"),
+        ("x", "(212) 555-0142|415.555.0199"),
+        ("x", "AndreaAnderson|OmarHaddad|JohnMcDonald"),
+        ("x", "andreaanderson|pwilliams|maria.rossi92"),
+        ("city", "Anna Berg|Omar Haddad|Wei Zhang|John Smith|Maria Rossi"),
+    ],
+)
+def test_addresses_and_names_in_any_form_are_identifiers(name, values):
+    assert kinds(pd.DataFrame({name: values.split("|") * 50})) == {name: "identifier"}
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("city", ["Denver", "Boston", "Dallas", "Milton", "Clayton", "Franklin"]),
+        ("diagnosis", [f"{letter}{n}.{n % 9}" for letter in "EIJKM" for n in range(10, 19)]),
+        ("nationality", [word.title() for word in WORDS[:60]]),
+        ("Ship To", ["France", "Spain", "Italy", "Peru", "Chad", "Japan"]),
+        ("x", ["Georgia", "Virginia", "Montana", "Washington", "Texas", "Ohio"]),
+        ("x", ["Ford", "Toyota", "Honda", "Suzuki", "Kia", "Mazda"]),
+        ("x", ["Basil", "Sage", "Rosemary", "Thyme", "Ginger", "Dill"]),
+        ("x", ["Baker", "Cook", "Nurse", "Teacher", "Carpenter", "Mason"]),
+        ("x", ["Beagle", "Poodle", "Boxer", "Collie", "Husky", "Terrier"]),
+        ("x", ["CreditCard", "PayPal", "BankTransfer"]),
+        ("x", ["1 Year", "6 Months", "30 Days", "2 Weeks"]),
+        ("version", ["1.0.0.4", "1.2.0.1", "2.0.1.0"]),
+        ("station", ["8 Ave & W 31 St", "1 Ave & E 15 St", "9 Ave & W 22 St"]),
+    ],
+)
+def test_ordinary_categories_are_kept_even_if_they_decide_another(name, values):
+    units = np.arange(300) % len(values)
+    table = pd.DataFrame({name: np.take(values, units), "band": np.take(["a", "b"], units % 2)})
+    assert kinds(table)[name] == "category"
+
+
 @pytest.mark.parametrize("n_rows", [1500, 6000])
 def test_zones_are_not_people(n_rows):
     shares = 1 / (np.arange(200) + 8) ** 1.5

@@ -11,13 +11,14 @@ import numpy as np
 
 from fewbits.density.tables.data.cells import Cells
 from fewbits.density.tables.data.names import EVERYDAY_WORDS, share_of_names
+from fewbits.density.tables.data.things import are_listed_things
 
 MIN_PEOPLE = 3  # a value that fewer share could be personal
 FEW_PEOPLE = 5  # with fewer, hardly any value would be shared by enough of them
 SOME_VALUES, MANY_VALUES = 10, 30
 FEW_ROWS_EACH = 20
 MIN_REPEATS = 20  # rows that repeat a key, to show that it decides another column
-LIKELY_NAMES, SURELY_NAMES = 0.5, 0.8  # see `share_of_names`
+SOME_NAMES, LIKELY_NAMES, SURELY_NAMES = 0.3, 0.5, 0.8  # see `share_of_names`
 
 NAMED_AS_PERSON = re.compile(
     r"\b(patient|customer|client|employee|member|user|person|student|pupil|subject|participant|respondent|owner|holder"
@@ -25,16 +26,26 @@ NAMED_AS_PERSON = re.compile(
     r"|salesperson)s?( name)?$"
 )
 _PRODUCT_CODE = r"sku|ean|upc|gtin|isbn|asin|barcode|stock ?code"
-_THING = (
-    r"zone|borough|neighbou?rhood|city|town|state|province|country|county|continent|region|district|station|airport"
-    r"|location|origin|destination|store|branch|department|team|product|item|article|part|brand|make|manufacturer|model"
-    r"|colou?r|material|drug|species|category|type|occupation|job|language|zip|zipcode|postcode|(zip|post|postal) code"
+_CLEAR_THING = (
+    r"borough|neighbou?rhood|city|town|village|state|province|country|county|continent|nationality|citizenship|language"
+    r"|airport|brand|make|manufacturer|colou?r|material|ingredient|flavou?r|species|breed|genre|industry|currency"
+    r"|occupation|profession|job( title| role)?|diagnos[ie]s|disease|icd ?(9|10|11)?|procedure|drug|medication"
+    r"|stadt|bundesland|land|beruf|marke|diagnose|ville|pays|marque|ciudad|país|marca|città|cidade"
 )
+_THING = (
+    rf"{_CLEAR_THING}|zone|region|district|station|location|origin|destination|store|branch|department|team|product"
+    r"|item|article|part|model|category|type|zip|zipcode|postcode|(zip|post|postal) code"
+)
+_QUALIFIER = r"s?( name| ?\d| of \w+)?$"
 NAMED_AS_THING_CODE = re.compile(rf"\b({_PRODUCT_CODE}|({_PRODUCT_CODE}|{_THING}) ?(code|id|key|no|number))$")
-NAMED_AS_THING = re.compile(rf"\b({_THING})s?( name)?$|{NAMED_AS_THING_CODE.pattern}")
+NAMED_AS_THING = re.compile(rf"\b({_THING}){_QUALIFIER}|{NAMED_AS_THING_CODE.pattern}")
+NAMED_CLEARLY_AS_THING = re.compile(rf"\b({_CLEAR_THING})({_QUALIFIER}| ?code$)")  # a team or a model may be a person
 NAMED_AS_PRODUCT_FACT = re.compile(r"\b(price|msrp|unit cost|(product|item)( name| description)?)$")
 NAMED_AS_BIRTH = re.compile(r"birth|\b(born|dob)\b")
 NAMED_AS_TRAIT = re.compile(rf"{NAMED_AS_BIRTH.pattern}|\b(age|blood (type|group)|ethnicity)$")
+NAMED_AS_PRIVATE_FACT = re.compile(
+    r"\b(diagnos|disease|condition|illness|allerg|medication|treatment|salary|wage|income|religio|marital|sex|gender)"
+)
 NAMED_AS_SEX = re.compile(r"\b(sex|gender)$")
 
 TIME_OR_BAND = r"\d\d?:\d\d.*|(19|20)\d\d[-/ ]?([QW]\d\d?|[-/]\d\d)|\w{2,9}[-/ ](19|20)\d\d|\d{1,3} ?[-–] ?\d{1,3}"
@@ -75,12 +86,16 @@ def _are_products(cells: Cells, decided: Sequence[Cells]) -> bool:
     return has_own_fact or _share_matching(cells, PRODUCT_CODE) >= 0.9
 
 
-def _are_unlisted_surnames(cells: Cells, decided: Sequence[Cells]) -> bool:
-    """Proper nouns with about as many rows each, that decide something other than a place or their own code."""
+def _are_unlisted_surnames(cells: Cells, decided: Sequence[Cells], share: float) -> bool:
+    """Proper nouns with about as many rows each, that decide something about a person.
+
+    If a fair `share` are listed names, that may be anything but a place or their own code.
+    """
     words = set(cells.label.split())
-    facts = [other for other in decided if not NAMED_AS_THING.search(other.label)]
+    labels = [other.label for other in decided if words.isdisjoint(other.label.split())]
+    decide_a_fact = not all(map(NAMED_AS_THING.search, labels))
     return (
-        any(words.isdisjoint(other.label.split()) for other in facts)
+        (any(map(NAMED_AS_PRIVATE_FACT.search, labels)) or (decide_a_fact and share >= SOME_NAMES))
         and _share_matching(cells, PROPER_NOUN) >= 0.8
         and cells.texts.str.casefold().isin(EVERYDAY_WORDS).mean() < 0.3
         and _are_evenly_spread(cells.counts)
@@ -93,6 +108,15 @@ def _are_many_people(cells: Cells) -> bool:
     return has_few_rows_each or are_serial_numbers or _share_matching(cells, SEVERAL_WORDS) >= 0.9
 
 
+def _look_like_people(cells: Cells, decided: Sequence[Cells], are_products: bool) -> bool:
+    n_values, share = len(cells.values), share_of_names(cells.texts)
+    if share >= LIKELY_NAMES and share * n_values > 1:
+        return True
+    if are_products:
+        return False
+    return _are_unlisted_surnames(cells, decided, share) or (n_values > MANY_VALUES and _are_many_people(cells))
+
+
 def words_stand_for_people(cells: Cells, others: Sequence[Cells], dates: Sequence[Cells]) -> bool:
     """The strongest evidence comes first."""
     n_values = len(cells.values)
@@ -103,25 +127,25 @@ def words_stand_for_people(cells: Cells, others: Sequence[Cells], dates: Sequenc
 
     candidates = dict.fromkeys([*others, *dates]) if n_values >= FEW_PEOPLE else {}
     decided = [other for other in candidates if _decided_values(cells, other) is not None]
-    if any(NAMED_AS_BIRTH.search(other.label) for other in decided):
+    facts = [other.label for other in decided if not NAMED_AS_THING.search(other.label)]  # not "country of birth"
+    if any(map(NAMED_AS_BIRTH.search, facts)):
         return True
+    has_trait = any(map(NAMED_AS_TRAIT.search, facts))
+    has_trait |= n_values > SOME_VALUES and any(map(NAMED_AS_SEX.search, facts))
     are_products = _are_products(cells, decided)
-    if not are_products and any(other in dates and len(other.values) > 0.7 * n_values for other in decided):
-        return True
-    if _share_matching(cells, TIME_OR_BAND) == 1:
-        return False
+    is_clear = bool(NAMED_CLEARLY_AS_THING.search(cells.label))
+    has_own_date = any(other in dates and len(other.values) > 0.7 * n_values for other in decided)
 
-    has_trait = any(NAMED_AS_TRAIT.search(other.label) for other in decided)
-    has_sex = n_values > SOME_VALUES and any(NAMED_AS_SEX.search(other.label) for other in decided)
-    if NAMED_AS_THING.search(cells.label):  # many towns and brands are called after people
-        needed = LIKELY_NAMES if has_trait or has_sex else SURELY_NAMES
-        return n_values >= FEW_PEOPLE and share_of_names(cells.texts) >= needed
-    share = share_of_names(cells.texts)
-    if has_trait or has_sex or (share >= LIKELY_NAMES and share * n_values > 1):
-        return True
-    if are_products:
-        return False
-    return _are_unlisted_surnames(cells, decided) or (n_values > MANY_VALUES and _are_many_people(cells))
+    if has_own_date and not are_products and not is_clear:
+        are_suspect = True
+    elif _share_matching(cells, TIME_OR_BAND) == 1:
+        are_suspect = False
+    elif NAMED_AS_THING.search(cells.label):  # many towns and brands are called after people
+        share = share_of_names(cells.texts, min_words=2 if is_clear and not has_trait else 1)
+        are_suspect = n_values >= FEW_PEOPLE and share >= (LIKELY_NAMES if has_trait else SURELY_NAMES)
+    else:
+        are_suspect = has_trait or _look_like_people(cells, decided, are_products)
+    return are_suspect and not are_listed_things(cells.texts)
 
 
 def numbers_stand_for_people(cells: Cells, numbers: np.ndarray, others: Sequence[Cells], has_key: bool) -> bool:

@@ -6,13 +6,16 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from fewbits.density.tables.data.cells import TRUTHS, Cells, Spelling
+from fewbits.density.tables.data.contacts import NAMED_AS_PERSONAL, are_contact_details
 from fewbits.density.tables.data.identifiers import (
     MANY_VALUES,
     NAMED_AS_THING,
     NAMED_AS_THING_CODE,
+    NAMED_CLEARLY_AS_THING,
     numbers_stand_for_people,
     words_stand_for_people,
 )
+from fewbits.density.tables.data.things import are_listed_things
 
 CATEGORIES = "category", "boolean"
 NUMBERS = "integer", "real", "date"
@@ -20,15 +23,11 @@ LEFT_OUT = "identifier", "text", "ignored"
 KINDS = *CATEGORIES, *NUMBERS, *LEFT_OUT
 MOSTLY = 0.9  # the other cells are then mistakes to report, not a sign of another kind
 NEIGHBOURS = 32  # on each side, among which a column's dependents are sought
-_PERSONAL = r"e ?mail|(tele)?phone|mobile|ssn|iban|passport|password|address|(first|last|full|user|sur) ?name"
-PERSONAL = re.compile(rf"\b({_PERSONAL})( (no|number))?$")
 NAMED_AS_KEY = re.compile(
     r"^index$|\b(id|uuid|guid|key|name|token|unnamed: \d+|(account|card|serial|order) (no|number))$"
 )
 NAMED_AS_CODE = re.compile(r"\b(zip|zipcode|postcode|code)$")
 NAMED_AS_TEXT = re.compile(r"\b(notes?|comments?|remarks?|description|message|text|review|feedback)$")
-CONTACT = r"\S@\S+\.\w|^https?://"
-LONG_NUMBER = r"[0-9a-fA-F]{8}-[0-9a-fA-F]{4}-|[0-9][-0-9 ]{8}[0-9]"
 
 
 def _of_whole_numbers(name: str, numbers: np.ndarray, counts: np.ndarray) -> str:
@@ -38,7 +37,7 @@ def _of_whole_numbers(name: str, numbers: np.ndarray, counts: np.ndarray) -> str
     many = n_distinct > MANY_VALUES
     if NAMED_AS_THING_CODE.search(name) and not unique:
         return "category"
-    if (NAMED_AS_KEY.search(name) and (unique or many)) or (PERSONAL.search(name) and low > 999):
+    if (NAMED_AS_KEY.search(name) and (unique or many)) or (NAMED_AS_PERSONAL.search(name) and low > 999):
         return "identifier"
     consecutive = np.ptp(numbers) < 1.2 * n_distinct
     of_one_length = low >= 1e7 and int(np.log10(low)) == int(np.log10(high))
@@ -50,9 +49,10 @@ def _of_whole_numbers(name: str, numbers: np.ndarray, counts: np.ndarray) -> str
 
 def _of_words(name: str, cells: Cells) -> str:
     texts, counts = cells.texts, cells.counts
-    personal_forms = CONTACT if NAMED_AS_THING_CODE.search(name) else f"{CONTACT}|{LONG_NUMBER}"
-    if texts.str.contains(personal_forms).mean() > 0.3:
+    if are_contact_details(cells):
         return "identifier"
+    if NAMED_CLEARLY_AS_THING.search(name) and counts[counts > 1].sum() > counts.sum() / 3:
+        return "category"
     many = len(texts) > MANY_VALUES
     n_words = float(texts.str.count(r"\s+").mean()) + 1
     mostly_new = len(texts) > max(5, 0.5 * counts.sum()) or counts.max() == 1
@@ -61,7 +61,8 @@ def _of_words(name: str, cells: Cells) -> str:
     if mostly_new or (n_words >= 4 and (many or np.mean(counts == 1) > 0.5)):
         return "text" if n_words >= 4 else "identifier"
     is_key = many and NAMED_AS_KEY.search(name) and not NAMED_AS_THING.search(name)
-    return "identifier" if is_key or (PERSONAL.search(name) and len(texts) > 5) else "category"
+    is_personal = NAMED_AS_PERSONAL.search(name) and len(texts) > 5 and not are_listed_things(texts)
+    return "identifier" if is_key or is_personal else "category"
 
 
 def _holds_numbers(cells: Cells, spelling: Spelling) -> bool:

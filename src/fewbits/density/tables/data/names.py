@@ -25,29 +25,56 @@ EVERYDAY_WORDS = frozenset(
 )
 
 
-@cache
-def _listed_names() -> frozenset[str]:
-    from faker.providers import date_time, person  # with its lists, it takes half a second
-
-    names: set[str] = set()
-    for locale in iter_modules(person.__path__):
-        provider = import_module(f"{person.__name__}.{locale.name}").Provider
+def faker_lists(topic: str, pattern: str) -> set[str]:
+    """The texts, in every language, of Faker's lists on a topic whose names match the pattern."""
+    package = import_module(f"faker.providers.{topic}")  # with its lists, it takes half a second
+    texts: set[str] = set()
+    for locale in iter_modules(package.__path__):
+        provider = import_module(f"{package.__name__}.{locale.name}").Provider
         for attribute, values in vars(provider).items():
-            if re.search("(first|last).*names", attribute) and isinstance(values, tuple | list | dict):
-                names.update(map(str.casefold, values))
-    places = {place.casefold() for country in date_time.Provider.countries for place in (country.name, country.capital)}
-    return frozenset(names - places - EVERYDAY_WORDS)
+            if re.search(pattern, attribute) and isinstance(values, tuple | list | dict):
+                texts.update(value.casefold() for value in values if isinstance(value, str))
+    return texts
 
 
-def _likeness(text: str) -> float:
+@cache
+def _listed() -> frozenset[str]:
+    countries = import_module("faker.providers.date_time").Provider.countries
+    places = {place.casefold() for country in countries for place in (country.name, country.capital)}
+    return frozenset(faker_lists("person", "(first|last).*names") - places - EVERYDAY_WORDS)
+
+
+def _is_run_together(word: str) -> bool:
+    """Such as andreaanderson, or aanderson. Short names turn up inside too many ordinary words."""
+    if len(word) > 6 and word[1:] in _listed():
+        return True
+    halves = ((word[:i], word[i:]) for i in range(3, min(len(word), 30) - 3))
+    return len(word) > 7 and any(first in _listed() and last in _listed() for first, last in halves)
+
+
+def _words(text: str) -> list[str]:
+    """AndreaAnderson92 is andrea and anderson; McDonald is one word. Initials are dropped."""
+    if text.casefold() in _listed():
+        return [text.casefold()]
+    text = re.sub(r"(?<=\w[a-zß-ÿ])(?<!Mc)(?<!Mac)(?=[A-ZÀ-Þ])|(?<=\b[A-ZÀ-Þ])(?=[A-ZÀ-Þ][a-zß-ÿ]{2})", " ", text)
+    text = re.sub(r"(?<=[^\W\d]{4})\d{1,4}$", "", text)
+    return [word for word in re.split(r"[\s,._-]+", text.casefold()) if len(word) > 1]
+
+
+def _likeness(text: str, min_words: int) -> float:
     if any(re.fullmatch(form, text) for form in FORMS):
         return 1.0
-    if re.fullmatch(CODE, text):
+    words = _words(text)
+    if re.fullmatch(CODE, text) or not words:
         return 0.0
-    words = re.split(r"[\s,._-]+", text.casefold())
-    return sum(word in _listed_names() for word in words) / len(words)
+    if len(words) == 1 and words[0] not in _listed():
+        return float(_is_run_together(words[0]))
+    return sum(word in _listed() for word in words) / max(len(words), min_words)
 
 
-def share_of_names(texts: pd.Series) -> float:
-    """From 0 to 1. A text with no telling form counts by the share of its words that are listed."""
-    return float(np.mean([_likeness(text) for text in texts[:500]]))
+def share_of_names(texts: pd.Series, min_words: int = 1) -> float:
+    """From 0 to 1. A text with no telling form counts by the share of its words that are listed.
+
+    With `min_words` 2, only a full name counts in full.
+    """
+    return float(np.mean([_likeness(text, min_words) for text in texts[:500]]))
