@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 import fewbits as fb
 from fewbits.density.tables.data.cells import Spelling
 from fewbits.density.tables.data.survey import Survey
+from fewbits.density.tables.findings import describe_cells
 from fewbits.density.tables.schema import Schema
 
 TRAIN, TEST = trips(1500, 0), trips(400, 1)
@@ -93,6 +94,43 @@ def test_cells_that_cannot_go_together_are_refused_or_get_no_negative_fill():
             model.sample(30, 0, given=cells)
     assert keeps_the_rules(model.sample(30, 0, given={"total": 20.3})).all()
     assert set(model.impute(TEST[:5].assign(total=10.3, fare=20.0, tip=np.nan)).tip) == {0}
+
+
+@pytest.fixture(scope="module")
+def shop():
+    """Its model is barely trained, so that only the rules can find the fills."""
+    rng = np.random.default_rng(0)
+    prices = {"pen": 2.5, "mug": 7.95, "lamp": 17.25, "iron": 32.0, "fan": 45.99, "chair": 129.0, "desk": 249.0}
+    table = pd.DataFrame({"product": rng.choice(list(prices), 600), "qty": rng.integers(1, 13, 600)})
+    table["price"] = table["product"].map(prices)
+    table["delivery"] = rng.choice([0, 4.95, 9.9], 600)
+    table["total"] = (table.qty * table.price + table.delivery).round(2)
+    return table, fb.TableModel(width=8, max_epochs=1, random_state=0).fit(table)
+
+
+@pytest.mark.parametrize(
+    "columns", [["product", "price"], ["qty", "delivery"], ["product", "price", "qty", "delivery"]]
+)
+def test_the_few_fills_that_add_up_are_found(shop, columns):
+    table, model = shop
+    blanked = table[:60].assign(**dict.fromkeys(columns, np.nan))
+    for rows in model.impute(blanked), model.impute(blanked, draws=1, random_state=0)[0]:
+        np.testing.assert_allclose(rows.qty * rows.price + rows.delivery, rows.total, atol=0.011)
+        assert rows.delivery.isin(table.delivery).all()
+        assert len(rows.merge(table[["product", "price"]].drop_duplicates())) == 60
+
+
+def test_a_total_that_one_order_makes_is_never_refused(shop):
+    rows = shop[1].sample(100, 0, given={"total": 502.95})
+    assert rows.drop_duplicates().to_numpy().tolist() == [["desk", 2, 249, 4.95, 502.95]]
+
+
+def test_no_finding_expects_what_it_found(model):
+    sheet = model.sheet(TEST[:20])
+    rows, columns = np.nonzero(np.isfinite(sheet.values))
+    findings = describe_cells(model.joint, sheet, rows, columns)
+    assert not findings.found.eq(findings.expected).any()
+    assert findings.expected[findings.column == "borough"].eq("").all()
 
 
 def test_a_later_month_still_gets_its_durations(model):

@@ -7,7 +7,7 @@ from pandas.api.extensions import ExtensionArray
 from fewbits.density.tables.data.categories import Categories
 from fewbits.density.tables.data.cells import Cells
 from fewbits.density.tables.data.frames import Sheet
-from fewbits.density.tables.data.numbers import DAY, Numbers
+from fewbits.density.tables.data.numbers import DAY, WEEK, Numbers
 from fewbits.density.tables.data.scales import is_multiple
 from fewbits.density.tables.inference.joint import Joint
 from fewbits.density.tables.inference.ranking import worst_columns
@@ -67,6 +67,10 @@ def _of_number(sheet: Sheet, column: Numbers, c: int, value: float, expected: fl
     return reason if abs(value - expected) > column.deviation / 20 else "near the expected value, but a rare one"
 
 
+def _is_as_expected(sheet: Sheet, r: int, c: int, expected: float) -> bool:
+    return _text(sheet, c, sheet.values[r, c]) == _text(sheet, c, expected) != ""
+
+
 def _reason(sheet: Sheet, schema: Schema, r: int, c: int, expected: float) -> str:
     row, column = sheet.values[r], sheet.columns[c]
     if np.isfinite(sheet.intended[r, c]):
@@ -74,10 +78,11 @@ def _reason(sheet: Sheet, schema: Schema, r: int, c: int, expected: float) -> st
     broken = [_of_rule(sheet, rule, row, c, expected) for rule in schema.rules_with[c] if rule.broken(row)]
     if broken:
         return "; ".join(broken)
+    if _is_as_expected(sheet, r, c, expected):
+        return "a rare value, though it fits the row's other cells"
     if isinstance(column, Categories):
-        if row[c] == len(column.values):
-            return "few or no other rows have this value"
-        return "unusual beside the row's other cells" if row[c] != expected else "a rare value"
+        is_rare = row[c] == len(column.values)
+        return "few or no other rows have this value" if is_rare else "unusual beside the row's other cells"
     if column.kind != "date":
         return _of_number(sheet, column, c, row[c], expected)
     for rule in schema.rules_with[c]:
@@ -88,12 +93,22 @@ def _reason(sheet: Sheet, schema: Schema, r: int, c: int, expected: float) -> st
                 return f"{actual} after {sheet.name(rule.sources[0])}, where about {usual} is expected"
     if not column.in_range(row[c]):
         return f"{'after' if row[c] > column.high else 'before'} the column's usual dates"
-    return "an unusual day or time for this row"
+    weekday = f"; it is a {pd.Timestamp(row[c], unit='s').day_name()}" if column.period == WEEK else ""
+    return f"an unusual day or time for this row{weekday}"
 
 
 def _expected(joint: Joint, sheet: Sheet, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    values = sheet.values[rows]
+    expected = joint.expected(values, columns)
+    # A later date that follows at the usual distance only echoes an odd date, so that one is asked for without it.
+    echoes = expected == sheet.values[rows, columns]
+    orders = [rule for rule in joint.schema.rules if isinstance(rule, Order)]
+    again = echoes & np.isin(columns, [rule.sources[0] for rule in orders])
+    for rule in orders:
+        values[columns == rule.sources[0], rule.target] = np.nan
+    expected[again] = joint.expected(values[again], columns[again])
     intended = sheet.intended[rows, columns]
-    return np.where(np.isnan(intended), joint.expected(sheet.values[rows], columns), intended)
+    return np.where(np.isnan(intended), expected, intended)
 
 
 def worst_cells(joint: Joint, sheet: Sheet, terms: np.ndarray) -> tuple[ExtensionArray, ExtensionArray]:
@@ -108,7 +123,10 @@ def worst_cells(joint: Joint, sheet: Sheet, terms: np.ndarray) -> tuple[Extensio
 
 
 def describe_cells(joint: Joint, sheet: Sheet, rows: np.ndarray, columns: np.ndarray) -> pd.DataFrame:
-    """The `row` and `column` of some cells, what was `found` and `expected` there, and the `reason`."""
+    """The `row` and `column` of some cells, what was `found` and `expected` there, and the `reason`.
+
+    Nothing is `expected` where no other value would be likelier.
+    """
     records = []
     for r, c, expected in zip(rows.tolist(), columns.tolist(), _expected(joint, sheet, rows, columns).tolist()):
         text = str(sheet.cells[c].texts[sheet.cells[c].codes[r]])
@@ -116,5 +134,8 @@ def describe_cells(joint: Joint, sheet: Sheet, rows: np.ndarray, columns: np.nda
             reason = _of_unreadable(sheet, c, text)
         else:
             reason = _reason(sheet, joint.schema, r, c, expected)
-        records.append((r, sheet.name(c), text, _text(sheet, c, expected), reason))
+        instead = "" if _is_as_expected(sheet, r, c, expected) else _text(sheet, c, expected)
+        if sheet.cells[c].is_date and ":" not in instead:
+            text = text.removesuffix(" 00:00:00")
+        records.append((r, sheet.name(c), text, instead, reason))
     return pd.DataFrame(records, columns=["row", "column", "found", "expected", "reason"]).astype({"row": int})

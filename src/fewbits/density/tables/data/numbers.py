@@ -18,6 +18,7 @@ from fewbits.io.tabular.cells import UNITS
 DAY = 86400
 WEEK = 7 * DAY
 TIME_GRAINS = DAY, 3600, 1800, 900, 300, 60, 1, 1e-3
+ONLY_SPIKES = 0.995  # of the rows
 LARGEST_EXACT = 2**53  # a float holds every whole number up to this
 
 
@@ -37,6 +38,7 @@ class Numbers:
 
     # The distribution, which `fitted` finds.
     values: list[float] = field(default_factory=list)  # the spikes; some may be codes outside low to high
+    only_spikes: bool = False  # the column has hardly any other values, like a list of fees
     grain: float = 1.0  # the precision
     multiple: float = 0.0  # a coarser step that nearly all rows keep, or 0
     off_step: float = 0.0  # the share of rows that do not
@@ -99,6 +101,7 @@ class Numbers:
             form=self._date_form(grain) if self.form == "ISO8601" else self.form,
             large_integers=[number for number in self.large_integers if float(number) in spikes],
             values=spikes.tolist(),
+            only_spikes=bool(counts[is_spike].sum() >= ONLY_SPIKES * counts.sum()),
             grain=grain,
             multiple=multiple,
             off_step=float((n_off_step + 1) / (counts.sum() + 2)) if multiple else 0.0,
@@ -136,6 +139,9 @@ class Numbers:
     def in_range(self, values: np.ndarray) -> np.ndarray:
         slack = self.grain / 2
         return ((values >= self.low - slack) & (values <= self.high + slack)) | np.isin(values, self.codes_apart)
+
+    def could_hold(self, values: np.ndarray) -> np.ndarray:
+        return np.isin(values, self.values) if self.only_spikes else self.in_range(values)
 
     def is_wild(self, values: np.ndarray) -> np.ndarray:
         """Beyond the range by more than the range's own length."""

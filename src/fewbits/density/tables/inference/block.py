@@ -21,8 +21,6 @@ from fewbits.density.tables.rules import Order
 from fewbits.density.tables.schema import Schema
 from fewbits.training.devices import to_device
 
-RETRIES = 8
-
 
 @dataclass
 class Sampler:
@@ -211,48 +209,3 @@ class Block:
                 if sampler.looks_ahead or schema.variables[t].column == c:
                     show(t)
         return self.values
-
-
-def _are_faulty(schema: Schema, before: np.ndarray, after: np.ndarray) -> np.ndarray:
-    """Rows where a filled cell breaks a rule, or where a rule has put it out of range."""
-    filled, faulty = np.isnan(before), np.zeros(len(before), bool)
-    for rule in schema.rules:
-        faulty |= rule.broken(after.T) & filled[:, rule.members].any(axis=1)
-        for c in rule.members:
-            if isinstance(column := schema.columns[c], Numbers):
-                follows_from_known = (c == rule.target) & ~filled[:, rule.sources].any(axis=1)
-                faulty |= filled[:, c] & ~column.in_range(after[:, c]) & ~follows_from_known
-    return faulty
-
-
-def fill(
-    schema: Schema, network: TableNetwork, values: np.ndarray, sampler: Sampler | None, leave_gaps: bool = False
-) -> np.ndarray:
-    """The values, with those that are missing sampled or, with no sampler, at their best.
-
-    An early choice can leave a later cell no good value, as when the parts outgrow a known total. Those rows are
-    sampled again. With `leave_gaps`, cells stay missing as they do in the data.
-    """
-
-    def attempt(rows: np.ndarray, sampler: Sampler | None) -> tuple[np.ndarray, np.ndarray]:
-        block = Block(schema, network, rows)
-        gaps = block.sample_patterns(sampler) if sampler and leave_gaps and schema.missing else None
-        filled = block.fill_with_samples(sampler, gaps) if sampler else block.fill_with_best()
-        faulty = _are_faulty(schema, rows, filled)
-        return filled if gaps is None else np.where(gaps, np.nan, filled), faulty
-
-    result, faulty = attempt(values, sampler)
-    pending = np.flatnonzero(faulty)
-    sampler = sampler or Sampler(np.random.default_rng(0), temperature=0.7)
-    for _ in range(RETRIES):
-        if not len(pending):
-            break
-        filled, faulty = attempt(values[pending], sampler)
-        result[pending[~faulty]] = filled[~faulty]
-        pending = pending[faulty]
-    # No fill keeps the rules in the rows that are left. A broken sum is then better than a negative fee.
-    for c, column in enumerate(schema.columns):
-        if isinstance(column, Numbers) and column.kind != "date" and column.low >= 0:
-            negative = pending[np.isnan(values[pending, c]) & (result[pending, c] < 0)]
-            result[negative, c] = column.low
-    return result

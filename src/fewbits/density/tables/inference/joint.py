@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from fewbits.density.tables.inference.block import RETRIES, Block, Sampler, fill
+from fewbits.density.tables.inference.block import Block, Sampler
 from fewbits.density.tables.inference.centres import group_means, standardised
+from fewbits.density.tables.inference.filling import RETRIES, fill
 from fewbits.density.tables.inference.ranking import Ranking
 from fewbits.density.tables.network import TableNetwork
 from fewbits.density.tables.schema import Schema, without_wild
