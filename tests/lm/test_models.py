@@ -7,7 +7,7 @@ from support import TEXTS, tiny_language_model, tiny_tokenizer
 
 import fewbits as fb
 from fewbits.lm.analysis import losses
-from fewbits.lm.models import weights
+from fewbits.lm.models import products, weights
 from fewbits.lm.models.load import language_model
 from fewbits.lm.models.sites import EMBEDDING, FINAL, Site
 
@@ -160,3 +160,18 @@ def test_the_loss_from_the_final_site_is_the_models(family, monkeypatch):
     final = model.run(ids, [FINAL]).activations[FINAL]
     loss = losses.NextTokenLoss(model)(final[:, :-1].flatten(0, 1), ids[:, 1:].flatten()) / (8 * 63)
     assert loss == pytest.approx(network(ids, labels=ids).loss.item(), abs=1e-3)
+
+
+@pytest.mark.parametrize(("family", "is_linear"), [("llama", True), ("gemma", False)])
+def test_16_bit_weights_are_multiplied_in_slabs(family, is_linear, monkeypatch):
+    monkeypatch.setattr(products, "WIDENED_SLAB", 1000)
+    monkeypatch.setattr(products, "NATIVE_SLAB", 1000)
+    network = tiny_language_model(family).bfloat16()
+    model = language_model(network, tiny_tokenizer())
+    ids = torch.randint(512, (4, 32), generator=torch.Generator().manual_seed(0))
+    expected, result = network(ids, labels=ids), model.run(ids, [FINAL], logits=True)
+    assert (result.logits - expected.logits).norm() < 0.02 * expected.logits.norm()
+    loss, final = losses.NextTokenLoss(model), result.activations[FINAL]
+    assert loss.is_linear == is_linear
+    mean = loss(final[:, :-1].flatten(0, 1), ids[:, 1:].flatten()) / (4 * 31)
+    assert mean == pytest.approx(expected.loss.item(), abs=0.01)

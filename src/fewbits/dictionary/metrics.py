@@ -22,17 +22,23 @@ def _squared_lengths(rows: np.ndarray) -> np.ndarray:
     return (rows[:, None, :] @ rows[:, :, None])[:, 0, 0]
 
 
+def squared_distances(rows: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    """In float64, a block at a time."""
+    return np.concatenate([_squared_lengths(rows[part] - centre) for part in blocks(len(rows), block_rows(rows))])
+
+
 def ordinary_test(sample: np.ndarray, widen: Widen = _on_host) -> Callable[[np.ndarray], np.ndarray]:
     """A function that says which rows are not far out. Outliers are at most a twentieth of the sample."""
     centre = np.median(sample[:: max(1, len(sample) // 1024)], axis=0).astype(np.float64)
-    median, high = np.quantile(_squared_lengths(sample - centre), [0.5, 0.95], method="higher")
+    median, high = np.quantile(squared_distances(sample, centre), [0.5, 0.95], method="higher")
     limit = float(max(OUTLIER_DISTANCE**2 * median, high)) or np.inf
     moved_centre = widen(centre)
     return lambda rows: _squared_lengths(rows - moved_centre) <= limit
 
 
 def ordinary_rows(sample: np.ndarray) -> np.ndarray:
-    return ordinary_test(sample)(sample)
+    is_ordinary = ordinary_test(sample)
+    return np.concatenate([is_ordinary(sample[part]) for part in blocks(len(sample), block_rows(sample))])
 
 
 class _Variance:

@@ -4,7 +4,7 @@ import numpy as np
 import scipy.linalg
 
 from fewbits.dictionary.codes import unit_rows
-from fewbits.dictionary.metrics import ordinary_rows
+from fewbits.dictionary.metrics import ordinary_rows, squared_distances
 from fewbits.kernels.lanes import aligned_zeros
 from fewbits.runtime.threads import blocks, map_blocks
 from fewbits.sae.backends.choose import primitives_for, worth_a_shortlist
@@ -25,12 +25,14 @@ def centre_and_scale(sample: np.ndarray) -> tuple[np.ndarray, float]:
     """(sample - centre) / scale has mean 0 and mean square 1 over all rows but the few huge ones."""
     ordinary = sample[ordinary_rows(sample)]
     centre = ordinary.mean(axis=0, dtype=np.float64)
-    return centre, float(np.sqrt(np.mean((ordinary - centre) ** 2))) or 1.0
+    return centre, float(np.sqrt(squared_distances(ordinary, centre).sum() / ordinary.size)) or 1.0
 
 
 def _normalised(rows: np.ndarray, mean: np.ndarray, scale: float) -> np.ndarray:
     precision = np.result_type(rows.dtype, np.float32)
-    return np.ascontiguousarray((rows - mean.astype(precision)) / scale, np.float32)
+    centred = rows - mean.astype(precision)
+    centred /= scale
+    return np.ascontiguousarray(centred, np.float32)
 
 
 def row_weights(x: Array, y: Array | None = None, target_variance: float = 1.0) -> Array:
@@ -77,10 +79,10 @@ def _spread_rows(
     sample: np.ndarray, inverse_covariance: np.ndarray, n_atoms: int, generator: np.random.Generator
 ) -> np.ndarray:
     """Rows sampled, in rounds, by their squared distance in whitened space from the rows chosen before."""
-    directions = unit_rows(sample)
-    readers = duals(directions, inverse_covariance)
-    points = directions / np.maximum(np.einsum("ij,ij->i", readers, directions), 1e-30)[:, None]
     distances, spread = np.ones(len(sample)), column_spread(sample)
+    points = unit_rows(sample)
+    readers = duals(points, inverse_covariance)
+    points /= np.maximum(np.einsum("ij,ij->i", readers, points), 1e-30)[:, None]
     chosen: list[int] = []
     totals = np.unique(np.geomspace(1 / 16, 1, ROUNDS) * min(n_atoms, len(sample), MOST_SPREAD) // 1).astype(int)
     for total in totals:
@@ -99,7 +101,7 @@ def _spread_rows(
 def spread_atoms(x: np.ndarray, precision: np.ndarray, shard: Shard, seed: int) -> np.ndarray:
     """This shard's unit atoms: rows of x that lie far apart, and then any rows."""
     chosen = _spread_rows(x, precision, shard.total, np.random.default_rng(seed))
-    directions, dim = unit_rows(x), x.shape[1]
+    dim = x.shape[1]
     atoms = aligned_zeros((shard.stop - shard.start, dim), np.float32)
     for block in blocks(shard.total, BLOCK_FEATURES):
         start, stop = max(block.start, shard.start), min(block.stop, shard.stop)
@@ -112,7 +114,7 @@ def spread_atoms(x: np.ndarray, precision: np.ndarray, shard: Shard, seed: int) 
         # Noise parts copies of one row, and gives a zero row a direction.
         noise = generator.standard_normal((len(rows), dim), np.float32) / np.float32(np.sqrt(dim))
         noise[:n_chosen] *= 0.1
-        block_atoms = unit_rows(directions[rows] + noise)
+        block_atoms = unit_rows(unit_rows(x[rows]) + noise)
         atoms[start - shard.start : stop - shard.start] = block_atoms[start - block.start : stop - block.start]
     return atoms
 
@@ -209,4 +211,6 @@ def first_snapshot(
 
 def column_spread(x: np.ndarray) -> np.ndarray:
     """Each column's size beside the others, in centred rows."""
-    return np.sqrt(np.mean(unit_rows(x) ** 2, axis=0) * x.shape[1] + 0.1)
+    directions = unit_rows(x)
+    mean_squares = np.einsum("ij,ij->j", directions, directions) / len(x)
+    return np.sqrt(mean_squares * x.shape[1] + 0.1)

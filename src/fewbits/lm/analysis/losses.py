@@ -10,6 +10,7 @@ from fewbits.training.products import linear
 
 CPU_SLAB_LOGITS, DEVICE_SLAB_LOGITS = 2**19, 2**27  # on a CPU they stay in cache between the product and the sum
 LARGE_VOCABULARY = 8192
+PROBE_TOKENS, PROBE_GAIN = 1024, 64  # so large a gain makes a cap on the logits plain
 
 
 class NextTokenLoss:
@@ -24,19 +25,27 @@ class NextTokenLoss:
         self.slab = CPU_SLAB_LOGITS if self.weight.is_cpu else DEVICE_SLAB_LOGITS
         final = model.run(model.probe(), [FINAL]).activations[FINAL][0]
         self.bias = model.head(final[:1] * 0)[0]
-        self.is_linear = model.dtype == torch.float32 and torch.allclose(
-            model.head(final), linear(final, self.weight, self.bias), rtol=1e-5, atol=1e-4
-        )
+        self.is_linear = self._is_linear(PROBE_GAIN * final)
         self.narrow: Tensor | None = None
         has_bfloat16 = self.weight.is_cpu and torch.cpu._is_avx512_bf16_supported()
-        if self.is_linear and has_bfloat16 and len(self.weight) >= LARGE_VOCABULARY:
+        if self.is_linear and has_bfloat16 and len(self.weight) >= LARGE_VOCABULARY and self.weight.itemsize == 4:
             self.mean_weight = self.weight.mean(0)
             self.narrow = torch.cat([(part - self.mean_weight).bfloat16() for part in self.weight.split(4096)])
 
+    def _logits(self, rows: Tensor, tokens: slice) -> Tensor:
+        return linear(rows, self.weight[tokens].float(), self.bias[tokens])
+
+    def _is_linear(self, rows: Tensor) -> bool:
+        """Some heads scale their logits, or cap them."""
+        tokens = slice(PROBE_TOKENS)
+        logits = self.model.head(rows)[:, tokens]
+        tolerance = max(1e-5, torch.finfo(self.model.dtype).eps)
+        return bool((logits - self._logits(rows, tokens)).norm() <= tolerance * logits.norm())
+
     def _normalisers(self, rows: Tensor) -> Tensor:
-        parts = blocks(len(self.weight), max(64, self.slab // len(rows)))
+        parts = blocks(len(self.weight), max(64, self.slab // max(len(rows), 256)))
         if self.narrow is None:
-            slabs = (linear(rows, self.weight[part], self.bias[part]) for part in parts)
+            slabs = (self._logits(rows, part) for part in parts)
             return torch.stack([logits.logsumexp(1) for logits in slabs]).logsumexp(0)
         centre = rows.mean(0)
         offsets, bias = rows - centre, torch.addmv(self.bias, self.weight, centre)
@@ -47,7 +56,7 @@ class NextTokenLoss:
     def __call__(self, rows: Tensor, targets: Tensor) -> float:
         """Summed over the rows."""
         if self.is_linear and len(rows):
-            of_targets = torch.linalg.vecdot(rows, self.weight[targets]) + self.bias[targets]
+            of_targets = torch.linalg.vecdot(rows, self.weight[targets].float()) + self.bias[targets]
             return float((self._normalisers(rows) - of_targets).sum())
         losses = (
             torch.nn.functional.cross_entropy(self.model.head(rows[part]), targets[part], reduction="sum")

@@ -7,9 +7,11 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from fewbits.runtime.threads import blocks
 from fewbits.training.products import linear
 
 MOST_PACKED_WEIGHTS = 2**26  # 256 MiB
+NATIVE_SLAB, WIDENED_SLAB = 2**24, 2**22  # weights
 USUAL_ROWS = 1024  # the batch that packed weights are laid out for
 FEW_POSITIONS, MANY_WINDOWS = 4, 32  # in such a batch, the start token is much of the work
 
@@ -18,6 +20,17 @@ def _is_native(dtype: torch.dtype) -> bool:
     """Without the processor's help, widening a layer's weights for each batch is far the faster way."""
     has_bfloat16 = torch.ops.mkldnn._is_mkldnn_bf16_supported
     return (has_bfloat16 if dtype == torch.bfloat16 else torch.ops.mkldnn._is_mkldnn_fp16_supported)()
+
+
+def _in_slabs(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """For 16-bit weights. They are copied to be widened or packed, which for a whole head could take gigabytes."""
+    is_native = _is_native(weight.dtype)
+    dtype = weight.dtype if is_native else torch.float32
+    size = max(1, (NATIVE_SLAB if is_native else WIDENED_SLAB) // weight.shape[1])
+    rows, out = x.to(dtype), x.new_empty(*x.shape[:-1], len(weight))
+    for part in blocks(len(weight), size):
+        out[..., part] = linear(rows, weight[part].to(dtype), None if bias is None else bias[part].to(dtype))
+    return out
 
 
 def _with_one_start(product: Callable[[Tensor], Tensor], x: Tensor, shape: torch.Size) -> Tensor:
@@ -44,8 +57,8 @@ class CpuProducts(TorchFunctionMode):
     def _linear(self, x: Tensor, weight: Tensor, bias: Tensor | None, parameter: Tensor) -> Tensor:
         """`weight` is `parameter` or its transpose."""
         packed, n_rows = self._packed, x.shape[:-1].numel()
-        if weight.is_cpu and weight.itemsize == 2 and not _is_native(weight.dtype) and n_rows > 4:
-            return linear(x.float(), weight.float(), None if bias is None else bias.float()).to(x.dtype)
+        if weight.is_cpu and weight.itemsize == 2 and n_rows > 4:
+            return _in_slabs(x, weight, bias)
         if packed is None or type(parameter) is not nn.Parameter or not x.dtype == weight.dtype == torch.float32:
             return linear(x, weight, bias)
         if parameter not in packed:
