@@ -93,12 +93,37 @@ def test_every_plane_of_a_stack_is_denoised_and_its_description_kept(denoised, t
 def test_pages_saved_one_by_one_are_a_stack_and_a_cut_one_is_refused(denoised, command, tmp_path):
     for plane in noisy(PLANES, 250).astype(np.uint16):
         tifffile.imwrite(tmp_path / "in.tif", plane, append=True)
-    assert rms(tifffile.imread(denoised("in.tif")[0]), PLANES) < 0.75 * 250
+    assert rms(tifffile.imread(denoised("in.tif")[0], key=range(4)), PLANES) < 0.75 * 250
     whole = (tmp_path / "in.tif").read_bytes()
     for size in 6, 100, len(whole) // 2, len(whole) - 3000:
         (tmp_path / "cut.tif").write_bytes(whole[:size])
         assert "cannot be read as an image" in command("denoise", tmp_path / "cut.tif", "--out", tmp_path / "o.tif")[2]
     assert "Write .tif" in command("denoise", tmp_path / "in.tif", "--out", tmp_path / "o.png")[2]
+
+
+@pytest.mark.parametrize("byteorder", "<>")
+def test_each_page_keeps_its_description_time_and_place(denoised, tmp_path, byteorder):
+    def described(path):
+        with tifffile.TiffFile(path) as file:
+            return [[page.tags.valueof(code) for code in (270, 306, 315, 33550)] for page in file.pages]
+
+    tags = [(315, "s", 0, "Laboratoire d'écologie".encode(), True), (33550, "d", 3, (30.0, 30.0, 0.0), True)]
+    with tifffile.TiffWriter(tmp_path / "in.tif", byteorder=byteorder) as file:
+        for n, plane in enumerate(noisy(PLANES, 250).astype(np.uint16)):
+            file.write(
+                plane, description=f"frame {n}", datetime=f"2024:05:01 10:00:0{n}", extratags=tags, metadata=None
+            )
+    out, _ = denoised("in.tif")
+    assert described(out) == described(tmp_path / "in.tif") and rms(tifffile.imread(out), PLANES) < 0.75 * 250
+
+
+def test_ome_planes_that_are_stored_out_of_order_keep_their_meaning(denoised, tmp_path):
+    places = "".join(f'<TiffData IFD="{3 - z}" FirstZ="{z}" PlaneCount="1"/>' for z in range(4))
+    sizes = 'SizeX="56" SizeY="48" SizeZ="4" SizeC="1" SizeT="1" DimensionOrder="XYZCT" Type="uint16"'
+    xml = f'<?xml version="1.0"?><OME><Image><Pixels {sizes}><Channel/>{places}</Pixels></Image></OME>'
+    stored = PLANES[::-1].astype(np.uint16)
+    tifffile.imwrite(tmp_path / "in.tif", stored, description=xml, photometric="minisblack", metadata=None)
+    assert np.array_equal(tifffile.imread(denoised("in.tif", "--sigma", 0)[0]), stored[::-1])
 
 
 @pytest.mark.parametrize("mark", ["-9999", "nan"])
@@ -237,7 +262,7 @@ def test_the_command_keeps_size_depth_and_alpha(command, tmp_path, suffix, dtype
     (tmp_path / "in.PNG").write_bytes(imagecodecs.png_encode(image))
     out = tmp_path / f"out.{suffix}"
     assert command("denoise", tmp_path / "in.PNG", "--out", out, "--sigma", 20 * unit)[0] == 0
-    result = imagecodecs.imread(out, codec={"tif": "tiff"}.get(suffix, suffix))
+    result = imagecodecs.imread(out)
     assert result.dtype == dtype and result.shape == image.shape and rms(result, clean) < rms(image, clean)
     assert channels % 2 or np.array_equal(result[:, :, -1], image[:, :, -1])
     assert read_picture(out).alpha == (channels % 2 == 0)

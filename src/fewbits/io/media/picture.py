@@ -1,6 +1,7 @@
 """An image file's pixels, and what the file says about them."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 
@@ -8,9 +9,17 @@ MOST_PIXELS = 178_956_970  # Pillow's limit
 
 
 @dataclass
+class Page:
+    plane: int  # its number among the planes of the pixels
+    tags: list[tuple[int, int, int, object, bool]]  # tifffile's extratags
+
+
+@dataclass
 class TiffTags:
     page_shape: tuple[int, ...]
-    options: dict[str, object]  # for tifffile.imwrite
+    options: dict[str, object]  # for TiffWriter.write
+    pages: list[Page]  # in the file's order. A lone page stands for all the planes, which are stored in one piece
+    byteorder: Literal["<", ">"] = "<"  # of the tags' values
     imagej: dict[str, object] = field(default_factory=dict)
     no_data: float | None = None  # GeoTIFF's mark for a pixel with no value
 

@@ -2,20 +2,24 @@
 
 import io
 import logging
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
-from fewbits.io.media.picture import MOST_PIXELS, Picture, TiffTags, upright
+from fewbits.io.media.picture import MOST_PIXELS, Page, Picture, TiffTags, upright
 from fewbits.runtime.errors import InputError, first_line
 from fewbits.runtime.memory import require_memory
 
+DESCRIPTION = 270
+CREDIT_TAGS = 269, 271, 272, 285, 306, 315, 33432  # document, make, model, page name, date and time, artist, copyright
 GEOTIFF_TAGS = 33550, 33922, 34264, 34735, 34736, 34737, 42112, 42113
+KEPT_TAGS = {*CREDIT_TAGS, *GEOTIFF_TAGS}
+MOST_CLASSIC_BYTES = 2**32 - 2**25  # of pixels; beyond, offsets need BigTIFF
 ALPHA = EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA
 INCHES = {2: 1, 3: 1 / 2.54}  # in each unit of resolution
 
@@ -51,57 +55,81 @@ def _holds_intensities(file: tifffile.TiffFile, page: tifffile.TiffPage) -> bool
     return page.photometric in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.RGB) and page.dtype != bool
 
 
-def _tags(file: tifffile.TiffFile, page: tifffile.TiffPage) -> TiffTags:
+def _pages(series: list[tifffile.TiffPageSeries], codes: set[int]) -> list[Page]:
+    """With their tags of these codes. OME describes planes by their place in the file, so that order is kept."""
+    frames = [frame for one in series for frame in one.pages]
+    stored = sorted((frame.index, plane, frame) for plane, frame in enumerate(frames) if frame is not None)
+    return [
+        Page(plane, [tag.astuple() for tag in frame.aspage().tags if tag.code in codes]) for _, plane, frame in stored
+    ]
+
+
+def _tags(file: tifffile.TiffFile, series: list[tifffile.TiffPageSeries], axes: str, orientation: int) -> TiffTags:
+    page = series[0].keyframe
     options: dict[str, object] = {
         "photometric": PHOTOMETRIC.RGB if page.photometric == PHOTOMETRIC.YCBCR else page.photometric,
         "planarconfig": page.planarconfig if page.samplesperpixel > 1 else None,
         "extrasamples": page.extrasamples or None,
         "colormap": page.colormap,
         "compression": None if page.compression == COMPRESSION.NONE else "zlib",
-        "extratags": [tag.astuple() for tag in page.tags if tag.code in GEOTIFF_TAGS],
+        "metadata": None,
     }
-    return TiffTags(page.shape, options, no_data=page.nodata if "GDAL_NODATA" in page.tags else None)
+    if resolution := _resolution(page, orientation):
+        options |= {"resolution": resolution, "resolutionunit": page.resolutionunit}
+    shape = upright(np.broadcast_to(0, page.shape), orientation, page.axes.index("Y")).shape
+    no_data = page.nodata if "GDAL_NODATA" in page.tags else None
+    if series[0].kind == "imagej":  # tifffile writes its description
+        pages = [Page(0, [tag.astuple() for tag in page.tags if tag.code in KEPT_TAGS])]
+        return TiffTags(shape, options, pages, file.byteorder, (file.imagej_metadata or {}) | {"axes": axes}, no_data)
+    gives_old_shape = shape != page.shape and (file.is_shaped or file.is_ome)
+    pages = _pages(series, KEPT_TAGS if gives_old_shape else KEPT_TAGS | {DESCRIPTION})
+    return TiffTags(shape, options, pages, file.byteorder, no_data=no_data)
+
+
+def _resolution(page: tifffile.TiffPage, orientation: int) -> list[tuple[int, int]]:
+    """Pixels to a unit, across and down the upright image, as fractions. Empty if the file does not say."""
+    fractions = [page.tags.valueof(name, (0, 0)) for name in ("XResolution", "YResolution")]
+    if not all(count and length for count, length in fractions):
+        return []
+    return fractions[::-1] if orientation > 4 else fractions
+
+
+def _dpi(page: tifffile.TiffPage, orientation: int) -> tuple[float, float] | None:
+    resolution = _resolution(page, orientation)
+    if not resolution or page.resolutionunit not in INCHES:
+        return None
+    across, down = (count / length / INCHES[page.resolutionunit] for count, length in resolution)
+    return across, down
+
+
+def _check_series(path: Path, series: list[tifffile.TiffPageSeries]) -> None:
+    first = series[0]
+    if any(one.shape != first.shape or one.dtype != first.dtype or one.is_multifile for one in series):
+        raise InputError(f"{path} holds several images that differ, or spans files. Save each as a file of its own.")
+    if first.dtype.kind not in "uif":
+        raise InputError(f"{path} holds values of type {first.dtype}. Save it with real numbers.")
+    if first.keyframe.imagelength * first.keyframe.imagewidth > MOST_PIXELS:
+        raise InputError(f"{path} has over {MOST_PIXELS:,} pixels in a plane. Cut it into parts.")
+    require_memory(3 * first.nbytes * len(series), f"{path}'s pixels")
 
 
 def read_tiff(path: Path) -> Picture | None:
     """None for palettes, inks and bitmaps, which are not intensities until they are converted."""
     with _refusing_damage(path), tifffile.TiffFile(path) as file:
         series = [one for one in file.series if not one.keyframe.is_reduced] or file.series
-        first, page = series[0], series[0].keyframe
+        page = series[0].keyframe
         if not _holds_intensities(file, page):
             return None
-        if any(one.shape != first.shape or one.dtype != first.dtype or one.is_multifile for one in series):
-            raise InputError(
-                f"{path} holds several images that differ, or spans files. Save each as a file of its own."
-            )
-        if first.dtype.kind not in "uif":
-            raise InputError(f"{path} holds values of type {first.dtype}. Save it with real numbers.")
-        if page.imagelength * page.imagewidth > MOST_PIXELS:
-            raise InputError(f"{path} has over {MOST_PIXELS:,} pixels in a plane. Cut it into parts.")
-        require_memory(3 * first.nbytes * len(series), f"{path}'s pixels")
-        pixels, axes = first.asarray(), first.axes
+        _check_series(path, series)
+        pixels, axes = series[0].asarray(), series[0].axes
         if len(series) > 1:
             pixels, axes = np.stack([pixels, *(one.asarray() for one in series[1:])]), "I" + axes
-
-        tags = _tags(file, page)
-        resolution = [page.tags.valueof(name, (1, 1)) for name in ("XResolution", "YResolution")]
         orientation = page.tags.valueof("Orientation", 1)
+        tags = _tags(file, series, axes, orientation)
         if orientation != 1:
             pixels = upright(pixels, orientation, axes.index("Y"))
-            resolution = resolution[:: -1 if orientation > 4 else 1]
-            tags.page_shape = tuple(pixels.shape[axes.index(axis)] for axis in page.axes)
-        if file.is_imagej:
-            tags.imagej = (file.imagej_metadata or {}) | {"axes": axes}
-        elif orientation == 1 and (len(series) == 1 or file.is_ome):  # it may give the shape
-            tags.options["description"] = page.description.encode() or None
-        dpi = None
-        if all(count and length for count, length in resolution):
-            tags.options |= {"resolution": tuple(resolution), "resolutionunit": page.resolutionunit}
-            if page.resolutionunit in INCHES and "XResolution" in page.tags:
-                across, down = (count / length / INCHES[page.resolutionunit] for count, length in resolution)
-                dpi = across, down
         alpha = bool(page.extrasamples) and page.extrasamples[-1] in ALPHA
-        return Picture(_in_polarity(pixels, tags), axes, alpha, page.iccprofile, dpi, tags)
+        return Picture(_in_polarity(pixels, tags), axes, alpha, page.iccprofile, _dpi(page, orientation), tags)
 
 
 def _in_polarity(pixels: np.ndarray, tags: TiffTags) -> np.ndarray:
@@ -120,17 +148,23 @@ def _new_tags(picture: Picture) -> TiffTags:
         options |= {"planarconfig": "contig", "extrasamples": extra or None}
     if picture.dpi:
         options |= {"resolution": picture.dpi, "resolutionunit": "inch"}
-    return TiffTags(picture.pixels.shape, options | {"metadata": {}})
+    return TiffTags(picture.pixels.shape, options, [Page(0, [])])
 
 
 def encode_tiff(picture: Picture) -> bytes:
     tags = picture.tiff or _new_tags(picture)
-    pixels, options = _in_polarity(picture.pixels, tags), {"metadata": None} | tags.options
-    if tags.imagej:
-        options |= {"imagej": True, "metadata": tags.imagej}
-    else:
-        n_pages = pixels.size // math.prod(tags.page_shape)
-        pixels = pixels.reshape((n_pages, *tags.page_shape) if n_pages > 1 else tags.page_shape)
+    pixels = _in_polarity(picture.pixels, tags)
+    planes = pixels.reshape(-1, *tags.page_shape)
+    options = tags.options | {"iccprofile": picture.profile}
     buffer = io.BytesIO()
-    tifffile.imwrite(buffer, pixels, iccprofile=picture.profile, **options)  # type: ignore[arg-type]
+    bigtiff = pixels.nbytes > MOST_CLASSIC_BYTES and not tags.imagej
+    with tifffile.TiffWriter(buffer, bigtiff=bigtiff, byteorder=tags.byteorder, imagej=bool(tags.imagej)) as writer:
+        write = partial(writer.write, **options)  # type: ignore[arg-type]
+        if tags.imagej:
+            write(pixels, extratags=tags.pages[0].tags, metadata=tags.imagej)
+        elif len(tags.pages) == 1:
+            write(planes if len(planes) > 1 else planes[0], extratags=tags.pages[0].tags)
+        else:
+            for page in tags.pages:
+                write(planes[page.plane], extratags=page.tags)
     return buffer.getvalue()
