@@ -137,6 +137,25 @@ def cameras(_):
     row("none", "fewbits", *cells([psnr(denoise(as_bytes(clean)), clean) for clean in images]))
 
 
+def textures(_):
+    """What the default gains where texture fills the image, so that no block is flat."""
+    from sklearn.datasets import load_sample_image
+
+    from fewbits import denoise
+
+    roofs = load_sample_image("china.jpg")[120:248, 150:278].astype(float)
+    images = {"grass": photo("grass", side=256), "gravel": photo("gravel", side=256)}
+    images |= {"fur": photo("chelsea")[:128, 150:278], "roofs": roofs, "roofs, grey": roofs.mean(axis=2)}
+    header("noise", "method", *images, "mean")
+    for sigma, quality in (2, None), (5, None), (15, None), (5, 90), (15, 75):
+        rng = np.random.default_rng(0)
+        noisy = [as_bytes(clean + rng.normal(0, sigma, clean.shape)) for clean in images.values()]
+        noisy = [saved_as_jpeg(image, quality) for image in noisy] if quality else noisy
+        kind = f"σ = {sigma}, JPEG {quality}" if quality else f"σ = {sigma}"
+        for side, results in {"as it is": noisy, "fewbits": map(denoise, noisy)}.items():
+            row(kind, side, *cells(list(map(psnr, results, images.values()))))
+
+
 def large(_):
     """The whole command, on a noisy JPEG of 6,000 × 4,000 pixels."""
     clean = np.tile(as_bytes(photo("coffee")), (10, 10, 1))
@@ -179,7 +198,7 @@ def picture(_):
     figure.savefig(Path(__file__).parents[1] / "docs/pictures/denoising.png", dpi=130)
 
 
-PARTS = {part.__name__: part for part in (grey, colour, cameras, volume, large, picture)}
+PARTS = {part.__name__: part for part in (grey, colour, cameras, textures, volume, large, picture)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

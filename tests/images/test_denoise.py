@@ -92,9 +92,9 @@ def test_ksvds_options_choose_it():
     assert np.array_equal(fb.denoise(image, 20, max_iter=10), fb.denoise(image, 20, method="ksvd"))
 
 
-def saved_as_jpeg(image):
+def saved_as_jpeg(image, quality=75):
     buffer = io.BytesIO()
-    Image.fromarray(as_bytes(image)).save(buffer, "JPEG", quality=75)
+    Image.fromarray(as_bytes(image)).save(buffer, "JPEG", quality=quality)
     return np.asarray(Image.open(buffer))
 
 
@@ -203,3 +203,13 @@ def test_texture_that_covers_a_photo_is_not_read_as_noise(sigma):
     image = as_bytes(noisy(clean, sigma))
     assert fb.estimate_sigma(image) == pytest.approx(sigma, rel=0.3)
     assert rms(fb.denoise(image), clean) < 0.9 * rms(image, clean)
+
+
+@pytest.mark.parametrize(("sigma", "quality"), [(2, None), (5, None), (5, 90)])
+@pytest.mark.parametrize("corner", [(120, 150), (280, 20)])
+def test_grey_texture_under_faint_noise_is_not_made_worse(corner, sigma, quality):
+    top, left = corner
+    clean = load_sample_image("china.jpg")[top : top + 128, left : left + 128].mean(axis=2)
+    image = as_bytes(noisy(clean, sigma))
+    image = saved_as_jpeg(image, quality) if quality else image
+    assert rms(fb.denoise(image), clean) <= rms(image, clean)

@@ -186,13 +186,13 @@ def inpaint(
         marked = _mask(missing) if missing else None
         if marked is not None and not marked.any():
             raise InputError(f"{missing} marks no pixel.")
-        if marked is None and all((part.values == part.values).all() for part in file.parts()):
+        if marked is None and not any(np.isnan(part.values).any() for part in file.parts()):
             raise InputError("nothing is NaN. Mark the pixels with --missing.")
         _say(quiet, file.note)
         for part in file.parts():
             with _naming(image, part):
                 for plane in _planes(part):
-                    mask = plane != plane if marked is None else marked
+                    mask = np.isnan(plane) if marked is None else marked
                     mask = mask.any(axis=-1) if mask.ndim > plane.ndim else mask
                     plane[...] = fewbits.inpaint(plane, mask, verbose=not quiet, **options)
         file.write(out)

@@ -6,8 +6,8 @@ from itertools import product
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fewbits.images.estimation import estimate_noise, white_noise
 from fewbits.images.layout import MOST_COLOURS, ChannelAxis, checked_image, rounded
+from fewbits.images.noise.estimation import estimate_noise, white_noise
 from fewbits.images.schedules import SCHEDULES
 from fewbits.images.tiles import denoise_planes
 from fewbits.runtime.errors import check_amount, check_choice, check_count

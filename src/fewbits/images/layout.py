@@ -12,6 +12,7 @@ from fewbits.runtime.errors import InputError
 ChannelAxis = int | Literal["auto"] | None
 MOST_COLOURS = 4
 MOST_CHANNELS = 512
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # the brightness of red, green and blue
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from fewbits.images.frames import patches, whiten
+from fewbits.images.layout import LUMA
 from fewbits.io.images import picture_files, read_photo
 from fewbits.runtime.errors import InputError
-
-LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
 
 
 @dataclass
@@ -25,7 +24,7 @@ class Patching:
         pixels = read_photo(path)
         unit = np.iinfo(pixels.dtype).max if pixels.dtype.kind == "u" else 1
         pixels = pixels / np.float32(unit)
-        pixels = pixels @ LUMA if self.channels == 1 and pixels.shape[2] == 3 else pixels
+        pixels = pixels @ LUMA[:, None] if self.channels == 1 and pixels.shape[2] == 3 else pixels
         try:
             pixels = (whiten(pixels) / self.size if self.whiten else pixels).astype(np.float32)  # patches of length ≈ 1
             return patches(pixels, self.size, stride=self.size, n=n, centre=True, random_state=seed)

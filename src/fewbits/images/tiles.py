@@ -13,7 +13,8 @@ from scipy import ndimage
 
 from fewbits.images.groups import denoise_components
 from fewbits.images.layout import rounded
-from fewbits.images.noise import N_BANDS, Noise
+from fewbits.images.noise.bands import N_BANDS
+from fewbits.images.noise.model import Noise
 from fewbits.images.schedules import Pass, Sides, plan
 from fewbits.runtime.threads import map_blocks, thread_count
 
@@ -78,7 +79,7 @@ def _denoise_tile(tile: np.ndarray, noise: Noise, passes: list[Pass], advance: C
         if not law.constant:
             variance[channel] = law(ndimage.uniform_filter(values[channel], (1, 3, 3)))
 
-    noisy = noise.spectra.max(axis=1) > 1e-3
+    noisy = noise.spectra.any(axis=1)
     basis, spectra = noise.basis[:, noisy].astype(np.float32), noise.spectra[noisy]
     components = np.tensordot(basis.T, standard, 1)
     white = np.stack([_coloured(component, spectrum, -1) for component, spectrum in zip(components, spectra)])
@@ -96,7 +97,7 @@ def denoise_planes(
     """Denoise (channels, depth, height, width) into `out`. `update` is told the share that is done."""
     n_channels, depth, height, width = planes.shape
     level = noise.spectra[0, 2] ** 2 or 1e-12
-    signal_to_noise = math.sqrt(max(noise.contrast**2 - noise.variances[0], 0) / level)
+    signal_to_noise = math.sqrt(max(noise.contrast[0] ** 2 - noise.variances[0], 0) / level)
     passes = plan(effort, (depth, height, width), signal_to_noise, _slices_alike(planes, noise))
     tiles, done = _tiles((depth, height, width), n_channels), count(1)
 

@@ -4,10 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-N_BANDS = 8  # band b, from 1, holds the 8 × 8 cosines at a radius of about b
-_RADII = np.hypot(*np.ix_(range(8), range(8))).ravel()
-BANDS = np.rint(_RADII).clip(max=N_BANDS)[:, None] == np.arange(1, N_BANDS + 1)  # (64, bands)
-BAND_SIZES = BANDS.sum(axis=0)
+from fewbits.images.noise.bands import BAND_SIZES
+
 FAINT = 0.004  # of the image's range: one level in 255
 
 
@@ -35,7 +33,7 @@ class Noise:
     spectra: np.ndarray  # (components, bands): the standard deviation of a cosine in each band
     laws: list[BrightnessLaw]  # one for each channel
     detail: np.ndarray  # (components,): the variance within patches, noise and all
-    contrast: float  # the first component's standard deviation over the whole image
+    contrast: np.ndarray  # (components,): the standard deviation over the whole image
     span: np.ndarray  # (channels,): the range of values, but for outliers
 
     @property

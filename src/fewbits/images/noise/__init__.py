@@ -1,0 +1,1 @@
+"""What the noise of an image is like, read from the image itself."""
