@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fewbits.kernels.dots import N_DOTS, row_dots
 from fewbits.kernels.gather import AGAIN, prefetch
 from fewbits.kernels.jit import helper, kernel
 from fewbits.kernels.lanes import (
@@ -26,6 +27,7 @@ from fewbits.kernels.lanes import (
 
 BETA1, BETA2 = 0.9, 0.999
 MIN_SPARSE_ROWS, MAX_SPARSE_ROWS = 32, 128  # they share each stretch of weights while it is in cache
+BACKWARD_ROWS = 64  # their errors stay in the second cache while all the weights pass
 TILE_ROWS, TILE_COLUMNS = 6, 64 if REGISTER == 16 else 16  # a tile of sums fills three quarters of the registers
 
 
@@ -167,22 +169,12 @@ def dense_backward(
     last: int,
     gain: float,
 ) -> None:
-    """out = gain · errors @ weights.T where `hidden` is positive. The rest of `out` must be zero already."""
-    transposed = np.zeros((last, TILE_COLUMNS), np.float32)
-    tile = np.empty((TILE_ROWS, TILE_COLUMNS), np.float32)
-    for top in range(0, len(out), TILE_COLUMNS):
-        n_rows = min(TILE_COLUMNS, len(out) - top)
-        for j in range(last):
-            for i in range(n_rows):
-                transposed[j, i] = errors[np.uint64(top + i), j]
-        for k in range(0, len(weights), TILE_ROWS):
-            sums = _tile_product(weights, k, transposed, 0, first[k], last)
-            for r in range(TILE_ROWS):
-                store(tile, (r, 0), sums[r] * gain)
-            for i in range(n_rows):
-                for r in range(min(TILE_ROWS, len(weights) - k)):
-                    place = np.uint64(top + i), np.uint64(k + r)
-                    out[place] = tile[r, i] * np.float32(hidden[place] > 0)
+    """out = gain · errors @ weights.T where `hidden` is positive. The padding of `out` must be zero already."""
+    for top in range(0, len(out), BACKWARD_ROWS):
+        for k in range(0, len(weights), N_DOTS):
+            for i in range(top, min(top + BACKWARD_ROWS, len(out))):
+                sums = row_dots(weights, k, errors, i, first[k], last, False)
+                store(out, (i, k), if_above(load_some(hidden, (i, k), N_DOTS), 0, sums * gain, 0))
 
 
 @kernel

@@ -3,16 +3,13 @@
 Variable t owns the units from offsets[t] to offsets[t + 1]. `hidden` holds pre-activations.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core.base import BaseContext
-from numba.core.typing import Signature
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
+from fewbits.kernels.dots import N_DOTS, row_dots
 from fewbits.kernels.jit import helper, kernel
 from fewbits.kernels.lanes import (
     REGISTER,
@@ -21,7 +18,6 @@ from fewbits.kernels.lanes import (
     if_above,
     load,
     load_some,
-    relu,
     some_zeros,
     store,
     width,
@@ -29,34 +25,10 @@ from fewbits.kernels.lanes import (
 )
 from fewbits.kernels.layers import Update, adam_step, positive_rows
 
-TILE_ROWS = 8  # their hidden layers stay in the first cache, and share each load of weights
+TILE_ROWS = N_DOTS  # their hidden layers stay in the first cache, and share each load of weights
 TILE_VARIABLES = 64  # their weights stay in the second cache while all the rows pass
-DOT_WIDTH = max(REGISTER, TILE_ROWS)
-TILES_IN_TURN = 2  # one tile's products hide the wait for the other's bits
-
-
-def _pick(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, places: range) -> ir.Value:
-    return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(ir.IntType(32), len(places)), list(places)))
-
-
-@intrinsic
-def _sums(typing: object, vectors: types.UniTuple) -> Intrinsic:
-    """Lane r is the sum of vectors[r]. Adding neighbours in pairs of vectors takes a third of the shuffles."""
-
-    def generate(
-        _: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Sequence[ir.Value]
-    ) -> ir.Value:
-        parts = [builder.extract_value(arguments[0], r) for r in range(len(vectors))]
-        while len(parts) > 1 or parts[0].type.count > len(vectors):
-            size = parts[0].type.count
-            pairs, total = (zip(parts[::2], parts[1::2]), 2 * size) if len(parts) > 1 else ([parts * 2], size)
-            parts = [
-                builder.fadd(_pick(builder, a, b, range(0, total, 2)), _pick(builder, a, b, range(1, total, 2)))
-                for a, b in pairs
-            ]
-        return parts[0]
-
-    return Lanes(vectors.dtype.dtype, len(vectors))(vectors), generate
+# One tile's products hide the wait for the other's bits. But two overflow the 32 KiB first cache of AVX2 processors.
+TILES_IN_TURN = 2 if REGISTER == 16 else 1
 
 
 @intrinsic
@@ -65,26 +37,6 @@ def _bits_above(typing: object, a: Lanes, b: Lanes) -> Intrinsic:
     return types.uint8(a, b), lambda c, builder, s, pair: builder.bitcast(
         builder.fcmp_ordered(">", *pair), ir.IntType(8)
     )
-
-
-@helper
-def _tile_dots(hidden: np.ndarray, top: int, weights: np.ndarray, u: int, size: int) -> Lanes:
-    """Lane r is weights[u] · relu(hidden[top + r]). Rows past the end repeat the last."""
-    last = len(hidden) - 1
-    r1, r2, r3, r4 = min(top + 1, last), min(top + 2, last), min(top + 3, last), min(top + 4, last)
-    r5, r6, r7 = min(top + 5, last), min(top + 6, last), min(top + 7, last)
-    s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = some_zeros(hidden, DOT_WIDTH)
-    for j in range(0, size, DOT_WIDTH):
-        weight = load_some(weights, (u, j), DOT_WIDTH)
-        s0 = s0 + weight * relu(load_some(hidden, (top, j), DOT_WIDTH))
-        s1 = s1 + weight * relu(load_some(hidden, (r1, j), DOT_WIDTH))
-        s2 = s2 + weight * relu(load_some(hidden, (r2, j), DOT_WIDTH))
-        s3 = s3 + weight * relu(load_some(hidden, (r3, j), DOT_WIDTH))
-        s4 = s4 + weight * relu(load_some(hidden, (r4, j), DOT_WIDTH))
-        s5 = s5 + weight * relu(load_some(hidden, (r5, j), DOT_WIDTH))
-        s6 = s6 + weight * relu(load_some(hidden, (r6, j), DOT_WIDTH))
-        s7 = s7 + weight * relu(load_some(hidden, (r7, j), DOT_WIDTH))
-    return _sums((s0, s1, s2, s3, s4, s5, s6, s7))
 
 
 @helper
@@ -122,7 +74,7 @@ def forward(
                         active |= int(inputs[np.uint64(top + r), np.uint64(k)] > 0) << r
                     _take_in(hidden, top, active, incoming, k, size)
                 for u in range(offsets[t], offsets[t + 1]):
-                    store(dots, 0, _tile_dots(hidden, top, outgoing, u, size) * gain)
+                    store(dots, 0, row_dots(hidden, top, outgoing, u, 0, size, True) * gain)
                     for r in range(n_rows):
                         logits[np.uint64(top + r), np.uint64(u)] += dots[r]
 
@@ -154,7 +106,7 @@ def draw_bits(
                     noise = load_some(thresholds, (tile, t, 0), TILE_ROWS)
                     if _bits_above(noise, some_zeros(hidden, TILE_ROWS) + ceilings[t]) == 2**TILE_ROWS - 1:
                         continue
-                    logits = _tile_dots(hidden, tile * TILE_ROWS, outgoing, t, size) + bias[t]
+                    logits = row_dots(hidden, tile * TILE_ROWS, outgoing, t, 0, size, True) + bias[t]
                     active[tile, t + 1] = _bits_above(logits, noise)
                     store(thresholds, (tile, t, 0), logits)
     for i in range(len(values)):
