@@ -1,12 +1,14 @@
 import pytest
 import torch
 
+from fewbits.training import products
 from fewbits.training.muon import orthogonalised
 from fewbits.training.products import linear
 
 
 @pytest.mark.parametrize(("inward", "outward"), [(200, 64), (64, 200), (3, 2)])
-def test_values_and_gradients_match_pytorch(inward, outward):
+def test_values_and_gradients_match_pytorch(inward, outward, monkeypatch):
+    monkeypatch.setattr(products, "PREFERS_ONEDNN", products.HAS_ONEDNN)
     torch.manual_seed(0)
     given = [torch.randn(shape, requires_grad=True) for shape in ((5, 70, inward), (outward, inward), (outward,))]
     ours, theirs = (own(*given).relu() for own in (linear, torch.nn.functional.linear))

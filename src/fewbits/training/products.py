@@ -1,4 +1,4 @@
-"""Float32 matrix products by oneDNN. PyTorch's default, MKL, leaves AMD's wide vector units idle."""
+"""Float32 matrix products. On AMD's processors PyTorch's default, MKL, leaves AVX-512 idle, and oneDNN does not."""
 
 import platform
 from typing import Protocol
@@ -7,13 +7,14 @@ import torch
 from torch import Tensor, nn
 
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine().lower() in ("x86_64", "amd64")
+PREFERS_ONEDNN = HAS_ONEDNN and torch.backends.cpu.get_cpu_capability() == "AVX512"  # with AVX2, MKL is quicker
 MIN_ROWS, MIN_WORK = 32, 2**21  # below these, the call and the repacking cost more than they save
 
 
 def _suits(x: Tensor, weight: Tensor) -> bool:
     rows = x.numel() // max(1, x.shape[-1])
     large = rows >= MIN_ROWS and rows * weight.numel() >= MIN_WORK
-    return large and HAS_ONEDNN and x.is_cpu and x.dtype == weight.dtype == torch.float32
+    return large and PREFERS_ONEDNN and x.is_cpu and x.dtype == weight.dtype == torch.float32
 
 
 def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
