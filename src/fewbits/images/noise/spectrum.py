@@ -106,7 +106,7 @@ def _flat_area_evidence(component: Measurement) -> float:
     faintness = component.contrast / component.middle
     in_part = _share(0.69 * faintness**0.75 / (disagreement * waviness), 6)
     throughout = _share(1.06 * _level_between(low, 0, 0.3) / _level_between(low, 0.5, 0.8), 30)  # a dark frame
-    return max(in_part, throughout) * _share(1.18 / component.anisotropy, 8)
+    return max(in_part, throughout) * _share(1.5 / disagreement, 4) * _share(1.18 / component.anisotropy, 8)
 
 
 def _colour_evidence(luma: Measurement, chroma: Measurement) -> float:
