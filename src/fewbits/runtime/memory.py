@@ -1,5 +1,7 @@
 """Refusing at once what cannot fit, and reusing what can."""
 
+import ctypes
+import platform
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -43,3 +45,9 @@ def gpu_memory(work: str, advice: str) -> Iterator[None]:
 def keep_freed_memory() -> None:
     """Freeing one large block makes glibc keep smaller ones, instead of faulting each batch's memory in afresh."""
     np.empty(31 * 2**20, np.uint8)
+
+
+def release_freed_memory() -> None:
+    """glibc seldom reuses a freed tensor's place for one of the same size, so wide batches grow its heap."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -1,5 +1,7 @@
 """The next-token loss from the final site, without ever holding all the logits."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
@@ -11,6 +13,14 @@ from fewbits.training.products import linear
 CPU_SLAB_LOGITS, DEVICE_SLAB_LOGITS = 2**19, 2**27  # on a CPU they stay in cache between the product and the sum
 LARGE_VOCABULARY = 8192
 PROBE_TOKENS, PROBE_GAIN = 1024, 64  # so large a gain makes a cap on the logits plain
+
+
+def _logsumexp(slabs: Iterator[Tensor]) -> Tensor:
+    """Of each row, summed in place: small results left between the freed slabs would make the heap grow."""
+    total = next(slabs).logsumexp(1)
+    for logits in slabs:
+        torch.logaddexp(total, logits.logsumexp(1), out=total)
+    return total
 
 
 class NextTokenLoss:
@@ -45,13 +55,12 @@ class NextTokenLoss:
     def _normalisers(self, rows: Tensor) -> Tensor:
         parts = blocks(len(self.weight), max(64, self.slab // max(len(rows), 256)))
         if self.narrow is None:
-            slabs = (self._logits(rows, part) for part in parts)
-            return torch.stack([logits.logsumexp(1) for logits in slabs]).logsumexp(0)
+            return _logsumexp(self._logits(rows, part) for part in parts)
         centre = rows.mean(0)
         offsets, bias = rows - centre, torch.addmv(self.bias, self.weight, centre)
         narrow_offsets = offsets.bfloat16()
         slabs = (linear(narrow_offsets, self.narrow[part]).float().add_(bias[part]) for part in parts)
-        return torch.stack([logits.logsumexp(1) for logits in slabs]).logsumexp(0) + offsets @ self.mean_weight
+        return _logsumexp(slabs) + offsets @ self.mean_weight
 
     def __call__(self, rows: Tensor, targets: Tensor) -> float:
         """Summed over the rows."""

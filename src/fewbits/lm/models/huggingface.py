@@ -20,7 +20,7 @@ from fewbits.lm.models.sites import Site, SiteName
 from fewbits.lm.models.tokenizers import HuggingFaceTokenizer
 from fewbits.lm.models.weights import load_network, loading, type_name
 from fewbits.runtime.errors import InputError
-from fewbits.runtime.memory import keep_freed_memory
+from fewbits.runtime.memory import keep_freed_memory, release_freed_memory
 from fewbits.training.devices import torch_device
 from fewbits.training.products import HAS_ONEDNN
 
@@ -178,6 +178,8 @@ class HuggingFaceModel(LanguageModel):
         points = {site: self._point(site) for site in visits}  # may run the model, so it comes before any hook
         n_outputs = self._n_block_outputs if first_layer else None
         ids = ids.to(self.device)
+        if self.device.type == "cpu" and self.dtype.itemsize == 2:  # such a model is large, and memory is short
+            release_freed_memory()
         with ExitStack() as stack:
             for site, point in points.items():
                 stack.enter_context(attach(point, visits[site], ids.shape))

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from fewbits.runtime.threads import blocks
-from fewbits.training.products import linear
+from fewbits.training.products import PREFERS_ONEDNN, linear
 
 MOST_PACKED_WEIGHTS = 2**26  # 256 MiB
 NATIVE_SLAB, WIDENED_SLAB = 2**24, 2**22  # weights
@@ -48,11 +48,11 @@ def _with_one_start(product: Callable[[Tensor], Tensor], x: Tensor, shape: torch
 
 
 class CpuProducts(TorchFunctionMode):
-    """Sends linear layers through oneDNN. `packed` keeps its layout of the weights from batch to batch."""
+    """Sends linear layers through the faster library. `packed` keeps oneDNN's layout of the weights between batches."""
 
     def __init__(self, packed: dict[Tensor, Tensor] | None, shape: torch.Size) -> None:
         super().__init__()
-        self._packed, self._shape = packed, shape
+        self._packed, self._shape = packed if PREFERS_ONEDNN else None, shape
 
     def _linear(self, x: Tensor, weight: Tensor, bias: Tensor | None, parameter: Tensor) -> Tensor:
         """`weight` is `parameter` or its transpose."""
