@@ -102,6 +102,33 @@ def orders(data):
     }
 
 
+def diamonds(data):
+    table = pd.read_csv(data / "tables/diamonds.csv").sample(N_ROWS, random_state=0).reset_index(drop=True)
+    return table, {
+        "price × 100": changed("price", lambda price: price * 100),
+        "carat × 10": changed("carat", lambda carat: round(carat * 10, 2)),
+        "depth and table swapped": swapped("depth", "table"),
+        "a typo": misspelt("cut"),
+        "the wrong width": replaced("y"),
+        "length + 10": changed("x", lambda length: round(length + 10, 2)),
+        "length and height swapped": swapped("x", "z"),
+        "price ÷ 10": changed("price", lambda price: price // 10),
+    }
+
+
+def titanic(data):
+    return pd.read_csv(data / "tables/titanic.csv"), {
+        "fare × 100": changed("fare", lambda fare: fare * 100),
+        "age × 10": changed("age", lambda age: age * 10),
+        "sex and town swapped": swapped("sex", "embark_town"),
+        "a typo": misspelt("embark_town"),
+        "the wrong class": replaced("class"),
+        "siblings + 10": changed("sibsp", lambda siblings: siblings + 10),
+        "the wrong sex": replaced("sex"),
+        "a negative fare": changed("fare", lambda fare: -fare),
+    }
+
+
 def plant(table, errors, seed):
     """The dirty table, and for each changed row the kind of error and the right columns."""
     generator, dirty, planted = np.random.default_rng(seed), table.copy(), {}
@@ -117,8 +144,8 @@ def plant(table, errors, seed):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, required=True, help="holds tables/taxis.csv and tables/adult.csv")
-    parser.add_argument("--tables", nargs="+", default=["taxis", "adult", "orders"])
+    parser.add_argument("--data", type=Path, required=True, help="holds tables/NAME.csv")
+    parser.add_argument("--tables", nargs="+", default=["taxis", "adult", "orders", "diamonds", "titanic"])
     parser.add_argument("--seed", type=int, default=10, help="for the errors")
     options = parser.parse_args()
     header("table", "found with a right cell", "row found", "seconds", "missed")

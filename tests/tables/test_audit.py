@@ -52,10 +52,10 @@ def test_no_row_is_judged_by_a_model_that_saw_it(steps, monkeypatch):
     steps(1)
     learn, judge, seen, judged = fb.TableModel.learn, fb.TableModel.judge, set(), []
 
-    def learn_and_note(self, survey, parts, seed):
+    def learn_and_note(self, survey, parts, seed, **options):
         seen.clear()
         seen.update(parts.train[:, 0], parts.valid[:, 0])
-        learn(self, survey, parts, seed)
+        learn(self, survey, parts, seed, **options)
 
     def judge_and_check(self, sheet):
         assert seen.isdisjoint(sheet.values[:, 0])

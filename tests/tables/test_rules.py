@@ -158,6 +158,19 @@ def test_typos_and_broken_rules_rank_first_with_the_right_cell(model):
     assert explained.expected[:2].tolist() == ["credit card", TEST.borough[1]]
 
 
+def test_swapped_categories_and_a_moved_space_are_named(model):
+    table = TEST[:2].copy()
+    table.loc[0, ["payment", "zone"]] = table.zone[0], table.payment[0]
+    table.loc[1, "payment"] = "creditc ard"
+    findings = describe_cells(model.joint, model.sheet(table), np.arange(2), np.array([4, 4]))
+    assert findings.reason.tolist() == ["swapped with zone?", "did you mean credit card?"]
+
+
+def test_a_source_that_mends_nothing_is_not_blamed(shop):
+    table, model = shop
+    assert set(model.explain(table[:30].assign(total=table.total + 0.37)).odd_column) == {"total"}
+
+
 def test_any_column_is_predicted(model):
     assert np.mean(model.predict(TEST.drop(columns="payment"), "payment") == TEST.payment) > 0.97
     assert np.mean(abs(model.predict(TEST, "Distance") / TEST.distance - 1)) < 0.15

@@ -22,6 +22,7 @@ from fewbits.estimator import seed_from
 from fewbits.runtime.progress import progress
 
 NOTABLE = 12.0  # nats: a cell this surprising is listed however many rows are worse
+STEP_SHARE = 0.5  # of a fit's steps; the rest would refine samples, and find no more mistakes
 COLUMNS = ["row", "column", "found", "expected", "reason", "p_value"]
 
 
@@ -37,7 +38,7 @@ class Audit:
 def _judge_fold(model: TableModel, survey: Survey, fold: np.ndarray, seed: int) -> tuple[np.ndarray, pd.DataFrame]:
     """The fold's scores, and its likely findings with the scores of their rows."""
     parts = split_without(survey, fold, seed)
-    model.learn(survey, parts, seed)
+    model.learn(survey, parts, seed, step_share=STEP_SHARE)
     sheet = parts.unseen
     scores, terms = model.judge(sheet)
     worst, rows = worst_columns(terms), np.arange(len(fold))

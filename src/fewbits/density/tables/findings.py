@@ -27,6 +27,10 @@ def _text(sheet: Sheet, c: int, value: float) -> str:
     return sheet.spelled(c, np.array([value]))[0]
 
 
+def _found(sheet: Sheet, r: int, c: int) -> str:
+    return str(sheet.cells[c].texts[sheet.cells[c].codes[r]])
+
+
 def _of_unreadable(sheet: Sheet, c: int, text: str) -> str:
     if sheet.columns[c].kind == "date":
         return "not a date"
@@ -74,7 +78,9 @@ def _is_as_expected(sheet: Sheet, r: int, c: int, expected: float) -> bool:
 def _reason(sheet: Sheet, schema: Schema, r: int, c: int, expected: float) -> str:
     row, column = sheet.values[r], sheet.columns[c]
     if np.isfinite(sheet.intended[r, c]):
-        return f"did you mean {_text(sheet, c, expected)}?"
+        meant = _text(sheet, c, expected)
+        others = [other for other in np.flatnonzero(np.isfinite(sheet.intended[r])) if _found(sheet, r, other) == meant]
+        return f"swapped with {sheet.name(others[0])}?" if others else f"did you mean {meant}?"
     broken = [_of_rule(sheet, rule, row, c, expected) for rule in schema.rules_with[c] if rule.broken(row)]
     if broken:
         return "; ".join(broken)
@@ -129,7 +135,7 @@ def describe_cells(joint: Joint, sheet: Sheet, rows: np.ndarray, columns: np.nda
     """
     records = []
     for r, c, expected in zip(rows.tolist(), columns.tolist(), _expected(joint, sheet, rows, columns).tolist()):
-        text = str(sheet.cells[c].texts[sheet.cells[c].codes[r]])
+        text = _found(sheet, r, c)
         if np.isnan(sheet.values[r, c]):
             reason = _of_unreadable(sheet, c, text)
         else:

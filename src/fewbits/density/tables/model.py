@@ -157,7 +157,9 @@ class TableModel(TransformerMixin, TorchDensity[TableNetwork]):
         self.closeness_ = closeness(self.joint, parts.train, np.r_[parts.unseen.values, parts.valid], sampler_for(0))
         return self
 
-    def learn(self, survey: Survey, parts: Parts, seed: int, checkpoint: Location | None = None) -> None:
+    def learn(
+        self, survey: Survey, parts: Parts, seed: int, checkpoint: Location | None = None, step_share: float = 1.0
+    ) -> None:
         """The part of `fit` that an audit needs too: the network and the ranking, with no p-values."""
         schema, n_rows = parts.schema, len(parts.train)
         self._schema, self.schema_, self.n_features_in_ = schema, schema.stored(), len(survey.kinds)
@@ -173,7 +175,7 @@ class TableModel(TransformerMixin, TorchDensity[TableNetwork]):
         settings.width = self.width or settings.width
         settings.dropout = settings.dropout if self.dropout is None else self.dropout
         self.settings_ = asdict(settings)
-        self._default_steps, self._weight_decay = settings.steps, settings.decay
+        self._default_steps, self._weight_decay = step_share * settings.steps, settings.decay
         tasks = Tasks(schema, settings, parts.train, parts.valid)
         self.history_ = self._train(
             np.arange(n_rows),

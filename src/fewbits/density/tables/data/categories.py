@@ -33,6 +33,7 @@ def _deletions(text: str) -> Iterator[tuple[str, ...]]:
     if 3 <= len(text) <= LONGEST_TYPO and not text.isdecimal():
         marks = re.findall(r"\b\w{1,2}\b|\d+\b", text)
         yield text, *marks
+        yield "in one word", re.sub(r"(?<=[^\W\d])[-_ ](?=[^\W\d])", "", text)
         if len(text) == 3:  # so short a word is near too many others, unless its letters are only out of order
             yield "", *sorted(text)
         else:

@@ -61,11 +61,23 @@ class Sheet:
 
     @cached_property
     def intended(self) -> np.ndarray:
-        """Like `values`: the category that a cell is a misspelling of, or NaN."""
-        units = np.full_like(self.values, np.nan)
-        for c, column in enumerate(self.columns):
-            if isinstance(column, Categories) and np.any(self.values[:, c] == len(column.values)):
+        """Like `values`: the category that a cell is a misspelling of, or was swapped for; or NaN."""
+        units, is_unknown = np.full_like(self.values, np.nan), np.zeros(self.values.shape, bool)
+        categories = {c: column for c, column in enumerate(self.columns) if isinstance(column, Categories)}
+        for c, column in categories.items():
+            is_unknown[:, c] = self.values[:, c] == len(column.values)
+            if is_unknown[:, c].any():
                 units[:, c] = column.intended(self.cells[c])
+
+        rows = np.flatnonzero(is_unknown.sum(axis=1) == 2)
+        for a, b in np.unique(is_unknown[rows].nonzero()[1].reshape(-1, 2), axis=0).tolist():
+            first, second = categories[a], categories[b]
+            if len(set(first.texts) & set(second.texts)) > 1:  # like two ends of a trip, each with its own rare values
+                continue
+            in_first, in_second = first.read(self.cells[b], self.spelling), second.read(self.cells[a], self.spelling)
+            fit_better = (in_first < len(first.values)) & (in_second < len(second.values))
+            swapped = is_unknown[:, a] & is_unknown[:, b] & fit_better
+            units[swapped, a], units[swapped, b] = in_first[swapped], in_second[swapped]
         return units
 
     def unreadable(self) -> np.ndarray:

@@ -109,11 +109,14 @@ class Block:
             expected[rows] = candidates.median()
         return expected
 
-    def gain_from_repair(self, c: int) -> np.ndarray:
-        """How many nats likelier the expected value of column c is than the actual one, rules aside."""
+    def repair(self, c: int) -> tuple[np.ndarray, np.ndarray]:
+        """The rows with the expected value in column c; and by how many nats that is likelier, rules aside."""
         conditionals = Conditionals(self.schema, self.network, self._hidden_without(c, self._input_of_all()))
-        points = np.c_[self.expected(c), self.values[:, c]]
-        return conditionals.log_probability(self.schema.index["cell", c], np.arange(len(points)), points) @ [1, -1]
+        repaired = self.values.copy()
+        repaired[:, c] = self.expected(c)
+        points = np.c_[repaired[:, c], self.values[:, c]]
+        log_probabilities = conditionals.log_probability(self.schema.index["cell", c], np.arange(len(points)), points)
+        return repaired, log_probabilities @ [1, -1]
 
     def _likeliest_calendar(self, c: int, conditionals: Conditionals) -> np.ndarray:
         """Each row's time into the period of column c, which is 0 unless it is a date that has one."""

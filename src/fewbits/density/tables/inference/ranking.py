@@ -144,6 +144,15 @@ def worst_columns(terms: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(terms).all(axis=1), -1, np.nan_to_num(terms, nan=-1).argmax(axis=1))
 
 
+def _gain_from_repair(block: Block, rule: Rule, c: int) -> np.ndarray:
+    """In nats. A repair must mend the rule, and gains by any other that it mends: one slip is likelier than two."""
+    repaired, gains = block.repair(c)
+    for other in block.schema.rules_with[c]:
+        if other is not rule:
+            gains += other.rarity * (other.broken(block.values.T).astype(int) - other.broken(repaired.T))
+    return np.where(rule.broken(repaired.T), -np.inf, gains)
+
+
 def _shift_blame(block: Block, rule: Rule, broken: np.ndarray, terms: np.ndarray) -> None:
     """Any of a rule's cells could be the wrong one. It is the target, unless a source is far likelier once repaired."""
     known = np.isfinite(block.values[:, rule.members]).all(axis=1)
@@ -152,13 +161,10 @@ def _shift_blame(block: Block, rule: Rule, broken: np.ndarray, terms: np.ndarray
     if not len(rows):
         return
     suspects = Block(block.schema, block.network, block.values[rows])
-    gains = np.stack([suspects.gain_from_repair(c) for c in rule.sources], axis=1)
+    gains = np.stack([_gain_from_repair(suspects, rule, c) for c in rule.sources], axis=1)
     if isinstance(rule, Lookup):  # a slip is less likely to hit on one of many values than on one of few
         key, target = (block.schema.columns[c] for c in rule.members)
         gains -= max(0, np.log(n_choices(key) / n_choices(target)))
-    for i, c in enumerate(rule.sources):  # one cell that breaks two rules is likelier than two cells
-        others = [other for other in block.schema.rules_with[c] if other is not rule]
-        gains[:, i] += sum(other.rarity * other.broken(suspects.values.T) for other in others)
     shifted = gains.max(axis=1) > REPAIR_MARGIN
     rows, culprits = rows[shifted], np.array(rule.sources)[gains.argmax(axis=1)[shifted]]
     terms[rows, culprits] += terms[rows, rule.target]
