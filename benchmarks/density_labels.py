@@ -39,6 +39,7 @@ if __name__ == "__main__":
     parser.add_argument("--data", type=Path, required=True, help="holds mnist.npz")
     parser.add_argument("--images", type=int, default=60_000, help="how many PixelCNN learns from")
     parser.add_argument("--epochs", type=int, default=1, help="for PixelCNN")
+    parser.add_argument("--width", type=int, help="for PixelCNN")
     parser.add_argument("--tested", type=int, default=10_000, help="how many test images to classify")
     options = parser.parse_args()
     mnist = np.load(options.data / "mnist.npz")
@@ -49,7 +50,7 @@ if __name__ == "__main__":
     print(f"The judge is right on {np.mean(judge(X_test) == y_test):.1%} of the test images.\n")
     header("model", "CPU seconds to fit", "nats given the label", "accuracy", "samples of their class")
     for model, n in (
-        (fb.PixelCNN(max_epochs=options.epochs), options.images),
+        (fb.PixelCNN(options.width, max_epochs=options.epochs), options.images),
         (fb.NADE(max_epochs=5), len(X)),
         (fb.MADE(max_epochs=5), len(X)),
     ):

@@ -121,7 +121,7 @@ def test_fvsbn_is_logistic_regression():
     X = rng.integers(2, size=(4000, 5))
     X[:, 4] = rng.logistic(size=4000) < X[:, :4] @ [2, -1, 0, 1] - 1
     ours = np.exp(-fb.FVSBN(l1=0, random_state=0).fit(X, X_valid=X).surprise(X)[:, 4])
-    peer = LogisticRegression(C=1e6).fit(X[:, :4], X[:, 4]).predict_proba(X[:, :4])[np.arange(4000), X[:, 4]]
+    peer = LogisticRegression(alpha=1e-6).fit(X[:, :4], X[:, 4]).predict_proba(X[:, :4])[np.arange(4000), X[:, 4]]
     np.testing.assert_allclose(ours, peer, atol=0.02)
 
 

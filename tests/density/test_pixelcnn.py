@@ -5,6 +5,7 @@ from PIL import Image
 from scipy.special import log_softmax
 
 import fewbits as fb
+from fewbits.density.pixels import pixelcnn
 from fewbits.density.pixels.pixelcnn import PixelNetwork
 from fewbits.density.walk import walk
 
@@ -67,6 +68,26 @@ def test_the_edge_bins_take_the_tails():
     assert probabilities.sum() == pytest.approx(1, abs=1e-5) and probabilities[0] > 5 * probabilities[1]
 
 
+def test_a_short_run_is_narrower_and_its_file_says_so(tmp_path):
+    X = smooth_images(20, (3, 3))
+    models = [fb.PixelCNN(depth=1, max_seconds=seconds, max_epochs=1).fit(X) for seconds in (5, 30, 3600)]
+    assert [model.width_ for model in models] == [16, 24, 48]
+    models[1].save(tmp_path / "m.safetensors")
+    np.testing.assert_array_equal(fb.load(tmp_path / "m.safetensors").score_samples(X), models[1].score_samples(X))
+
+
+def test_bfloat16_is_close_to_float32_and_only_for_training(monkeypatch):
+    torch.manual_seed(0)
+    network = PixelNetwork((4, 4, 3), 24, 2, "logistic", 256, n_classes=2)
+    torch.nn.init.normal_(network.head.out.weight, std=0.02)
+    batch = torch.tensor(smooth_images(2, (4, 4, 3))).flatten(1).long(), torch.arange(2)
+    exact = network.eval()(*batch)
+    monkeypatch.setattr(pixelcnn, "CPU_HAS_BFLOAT16", True)
+    assert torch.equal(network(*batch), exact)
+    rounded = network.train()(*batch)
+    assert not torch.equal(rounded, exact) and torch.allclose(rounded.mean(), exact.mean(), rtol=0.01)
+
+
 def test_it_learns_and_completes(fitted):
     X = smooth_images(100, (6, 6), seed=1)
     assert fitted.bits_per_dimension(X) < 4 and fitted.surprise(X).shape == X.shape
@@ -95,7 +116,7 @@ def test_excess_is_the_surprise_beyond_the_entropy():
     model = fb.PixelCNN(8, 1, max_epochs=3, random_state=0).fit(images)
     first = model.surprise(np.array([[[value, 0]] for value in range(3)]))[:, 0, 0]
     second = model.surprise(np.array([[[1, value]] for value in range(3)]))[:, 0, 1]
-    expected = first[1] + second[2] - sum(np.exp(-own) @ own for own in (first, second))
+    expected = first[1] + second[2] - sum(np.exp(-costs) @ costs for costs in (first, second))
     assert fb.PixelDefend(model).excess([[[1, 2]]]) == pytest.approx([expected], abs=1e-4)
 
 

@@ -11,9 +11,9 @@ def test_values_and_gradients_match_pytorch(inward, outward, monkeypatch):
     monkeypatch.setattr(products, "PREFERS_ONEDNN", products.HAS_ONEDNN)
     torch.manual_seed(0)
     given = [torch.randn(shape, requires_grad=True) for shape in ((5, 70, inward), (outward, inward), (outward,))]
-    ours, theirs = (own(*given).relu() for own in (linear, torch.nn.functional.linear))
-    found, expected = ([own, *torch.autograd.grad(own.square().mean(), given)] for own in (ours, theirs))
-    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-3)
+    ours, theirs = (function(*given).relu() for function in (linear, torch.nn.functional.linear))
+    result, expected = ([out, *torch.autograd.grad(out.square().mean(), given)] for out in (ours, theirs))
+    torch.testing.assert_close(result, expected, atol=1e-4, rtol=1e-3)
 
 
 @pytest.mark.parametrize("shape", [(2, 8, 24), (2, 400, 160)])

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, linear, logsigmoid
 
 from fewbits.kernels.heads import logistic_bins
+from fewbits.training.products import Linear
 
 COMPONENTS = 5
 FIRST_COUPLING = 0.9  # at first each channel's error follows that of the channel just before it
@@ -42,7 +43,7 @@ class Head(nn.Module):
         super().__init__()
         self.channels, self.n_values = channels, n_values
         self.top = max(1, n_values - 1)
-        self.hidden = nn.Linear(width, 2 * width)
+        self.hidden = Linear(width, 2 * width)
         self.out = nn.Linear(2 * width, n_outputs)
         nn.init.zeros_(self.out.weight)
 
@@ -50,8 +51,8 @@ class Head(nn.Module):
         """Values on a scale from 0 to 1."""
         return values / self.top
 
-    def surprise(self, features: Tensor, guess: Tensor, values: Tensor) -> Tensor:
-        """−log p of values (..., channels)."""
+    def surprise(self, hidden: Tensor, guess: Tensor, values: Tensor) -> Tensor:
+        """−log p of values (..., channels), from the output of the layer `hidden`."""
         raise NotImplementedError
 
     def conditional(self, features: Tensor, guess: Tensor) -> Conditional:
@@ -72,8 +73,8 @@ class Categorical(Head):
         outputs = slice(len(earlier) * self.n_values, (len(earlier) + 1) * self.n_values)
         return linear(hidden.relu(), self.out.weight[outputs], self.out.bias[outputs])
 
-    def surprise(self, features: Tensor, guess: Tensor, values: Tensor) -> Tensor:
-        hidden = self.hidden(features.flatten(0, -2))
+    def surprise(self, hidden: Tensor, guess: Tensor, values: Tensor) -> Tensor:
+        hidden = hidden.flatten(0, -2)
         channels = values.flatten(0, -2).unbind(-1)
         losses = [
             cross_entropy(self._logits(hidden, channels[:c]), channels[c], reduction="none")
@@ -103,8 +104,8 @@ class LogisticMixture(Head):
         self.sizes = [1, channels, channels, math.comb(channels, 2)]
         super().__init__(width, channels, n_values, COMPONENTS * sum(self.sizes))
 
-    def _components(self, features: Tensor, guess: Tensor) -> Components:
-        hidden = self.hidden(features.flatten(0, -2)).relu()
+    def _components(self, hidden: Tensor, guess: Tensor) -> Components:
+        hidden = hidden.flatten(0, -2).relu()
         outputs = torch.addmm(self.out.bias[:, None], self.out.weight, hidden.T).unflatten(0, (-1, COMPONENTS))
         logits, offsets, log_slopes, couplings = outputs.split(self.sizes)
         coarseness = min(0, math.log(self.n_values / 256))
@@ -128,8 +129,8 @@ class LogisticMixture(Head):
         centres = (self.levels(values) - means) * log_slopes.exp()
         return log_logistic_bin(centres, log_slopes - math.log(self.top), values > 0, values < self.n_values - 1)
 
-    def surprise(self, features: Tensor, guess: Tensor, values: Tensor) -> Tensor:
-        components = self._components(features, guess)
+    def surprise(self, hidden: Tensor, guess: Tensor, values: Tensor) -> Tensor:
+        components = self._components(hidden, guess)
         channels = values.flatten(0, -2).T.contiguous().unbind()
         log_joint = components.log_weights
         log_prefixes = [log_joint.new_zeros(log_joint.shape[1])]
@@ -140,7 +141,7 @@ class LogisticMixture(Head):
         return -torch.stack(log_prefixes, -1).diff().view(values.shape)
 
     def conditional(self, features: Tensor, guess: Tensor) -> Conditional:
-        components = self._components(features, guess)
+        components = self._components(self.hidden(features), guess)
         log_joint, means = components.log_weights, components.means[0]
         slopes = (components.log_slopes.exp() / self.top).cpu().numpy()
 

@@ -33,6 +33,12 @@ def _convolve(convolution: nn.Conv2d, x: Tensor) -> Tensor:
     return convolution(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
 
 
+def _gate(x: Tensor) -> Tensor:
+    """`glu`. On a CPU that one takes the sigmoid a value at a time unless a half fills whole groups of registers."""
+    values, gates = x.chunk(2, -1)
+    return values * gates.contiguous().sigmoid()
+
+
 class Biases(NamedTuple):
     """What depends on a pixel's place and on its image's class, for one image or for each."""
 
@@ -49,9 +55,9 @@ class GatedLayer(nn.Module):
         self.horizontal = Linear(2 * width + vertical_width, 2 * width)  # of the left tap, the pixel, and above
         self.out = Linear(width, width, bias=False)
 
-    def next_vertical(self, padded: Tensor) -> Tensor:
-        """The vertical stack's next values, from its present ones with `dilation` more rows above."""
-        return padded[:, self.dilation :] + glu(_convolve(self.vertical, padded))
+    def vertical_change(self, padded: Tensor) -> Tensor:
+        """What the layer adds to the vertical stack, from its present values with `dilation` more rows above."""
+        return _gate(_convolve(self.vertical, padded))
 
 
 class GatedStacks(nn.Module):
@@ -64,7 +70,7 @@ class GatedStacks(nn.Module):
         self.n_inputs = 5 * shape[2] + 1
         both = width + self.vertical_width
         self.above = nn.Conv2d(self.n_inputs, both, (REACH, 2 * REACH + 1), padding=(0, REACH))
-        self.left = nn.Linear(REACH * self.n_inputs, width, bias=False)
+        self.left = Linear(REACH * self.n_inputs, width, bias=False)
         self.rows = nn.Parameter(torch.zeros(shape[0], both))
         self.columns = nn.Parameter(torch.zeros(shape[1], both))
         dilations = [DILATIONS[number % len(DILATIONS)] for number in range(depth)]
@@ -87,7 +93,8 @@ class GatedStacks(nn.Module):
 
     def from_above(self, inputs: Tensor, bias: Tensor) -> tuple[Tensor, ...]:
         """The first horizontal and vertical values, from the inputs of the REACH rows above."""
-        return (_convolve(self.above, inputs) + bias).split([self.width, self.vertical_width], -1)
+        features = _convolve(self.above, inputs)
+        return (features + bias.to(features.dtype)).split([self.width, self.vertical_width], -1)
 
     def forward(self, pixels: Tensor, classes: Tensor | None = None) -> tuple[Tensor, Tensor]:
         left = _shift_right(pixels, 1)
@@ -97,11 +104,11 @@ class GatedStacks(nn.Module):
         x, vertical = self.from_above(pad(inputs, (0, 0, 0, 0, REACH, -1)), biases.rows + biases.columns)
         x = x + self.left(torch.cat([_shift_right(inputs, by) for by in range(REACH, 0, -1)], -1))
         for number, layer in enumerate(self.gated_layers):
-            vertical = layer.next_vertical(pad(vertical, (0, 0, 0, 0, layer.dilation, 0)))
+            vertical = vertical + layer.vertical_change(pad(vertical, (0, 0, 0, 0, layer.dilation, 0)))
             gates = layer.horizontal(torch.cat([_shift_right(x, layer.dilation), x, vertical], -1))
             if biases.gates:
-                gates = gates + biases.gates[number]
-            x = x + layer.out(glu(gates))
+                gates = gates + biases.gates[number].to(gates.dtype)
+            x = x + layer.out(_gate(gates))
         return x, (left + above) / 2
 
 
@@ -137,7 +144,7 @@ class CachedStacks:
         self.from_above = [x[:, 0].unbind(1)]
         for number, (layer, cached) in enumerate(zip(self.layers, self.vertical)):
             cached[:] = torch.cat([cached[:, 1:], vertical], 1)
-            vertical = layer.next_vertical(cached)
+            vertical = vertical + layer.vertical_change(cached)
             gates = linear(vertical, layer.horizontal.weight[:, 2 * self.stacks.width :], layer.horizontal.bias)
             if self.biases.gates:
                 gates += self.biases.gates[number]

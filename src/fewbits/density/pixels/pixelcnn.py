@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import KW_ONLY
 from typing import ClassVar
 
@@ -24,9 +25,12 @@ from fewbits.training import ranks
 from fewbits.training.devices import mixed
 from fewbits.training.muon import MuonModule
 
-BATCH_PIXELS = 2**13
+FULL_WIDTH, BATCH_PIXELS = 48, 2**13
+FULL_SIZE_SECONDS = 240  # a shorter run on a CPU does better with a narrower network and smaller batches
 VALIDATION_PIXELS = 2**19
 MAX_CATEGORIES = 17  # with more levels than this, an image is a photo
+CPU_HAS_BFLOAT16 = torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.cpu.get_capabilities()["avx512_bf16"]
+MIN_BFLOAT16_WIDTH = 24  # a narrower network spends little of its time on products
 
 
 class PixelNetwork(MuonModule):
@@ -48,19 +52,29 @@ class PixelNetwork(MuonModule):
     def forward(self, values: Tensor, classes: Tensor | None = None) -> Tensor:
         """The surprise of each value of flat images."""
         images = values.view(-1, *self.stacks.shape)
-        with mixed(values.device, self.training):
+        with self._precision(values.device):
             features, guess = self.stacks(self.head.levels(images), classes)
-        return self.head.surprise(features.float(), guess.float(), images).flatten(1)
+            hidden = self.head.hidden(features)
+        return self.head.surprise(hidden.float(), guess, images).flatten(1)
+
+    def _precision(self, device: torch.device) -> AbstractContextManager:
+        """Training is in bfloat16 where the processor has instructions for it. Scores are always in float32."""
+        if device.type != "cpu":
+            return mixed(device, self.training)
+        is_suited = CPU_HAS_BFLOAT16 and self.stacks.width >= MIN_BFLOAT16_WIDTH
+        return torch.autocast("cpu", torch.bfloat16, enabled=self.training and is_suited)
 
 
 @options
 class PixelCNN(TorchDensity[PixelNetwork], ClassConditional):
     """Images of (n, height, width) or (n, height, width, 3), in reading order: red, then green, then blue.
 
+    `width_` is the width that was used.
+
     Parameters
     ----------
     width
-        Features for each pixel.
+        Features for each pixel. By default 48, or on a CPU down to 16 if max_seconds is under four minutes.
     depth
         Gated layers. Six of them see 17 pixels up and to each side.
     head
@@ -69,7 +83,7 @@ class PixelCNN(TorchDensity[PixelNetwork], ClassConditional):
         The number of levels. By default the largest value seen plus 1 or, if that is above 17, at least 256.
     """
 
-    width: int = 48
+    width: int | None = None
     depth: int = 6
     _: KW_ONLY
     head: str | None = None
@@ -94,18 +108,27 @@ class PixelCNN(TorchDensity[PixelNetwork], ClassConditional):
     def _new_network(self) -> PixelNetwork:
         n_values = int(self.n_values_[0])
         head = self.head or ("categorical" if n_values <= MAX_CATEGORIES else "logistic")
-        return PixelNetwork(self._sides(), self.width, self.depth, head, n_values, self.n_classes)
+        return PixelNetwork(self._sides(), self.width_, self.depth, head, n_values, self.n_classes)
 
     def _classes(self, classes: np.ndarray | None, rows: np.ndarray | slice = slice(None)) -> Tensor | None:
         return None if classes is None else self._tensor(classes[rows])
+
+    def _size_share(self) -> float:
+        """The share of the full width and batch that suits the time. The best width grows as its cube root."""
+        if self.max_seconds is None or self._device() != "cpu":
+            return 1.0
+        return float(np.clip(np.cbrt(self.max_seconds / FULL_SIZE_SECONDS), 1 / 3, 1))
 
     def _learn(self, data: TrainingData) -> None:
         n_pixels = math.prod(self._sides()[:2])
         if self.n_values is None and self.n_values_[0] > MAX_CATEGORIES:
             self.n_values_ = self.n_values_.clip(min=256)
-        default_batch = int(np.clip(BATCH_PIXELS // n_pixels, 1, 128)) * (1 if self._device() == "cpu" else 8)
+        size_share = self._size_share()
+        self.width_ = int(self.width or 8 * round(size_share * FULL_WIDTH / 8))
+        cpu_batch = int(np.clip(size_share * BATCH_PIXELS // n_pixels, 1, 128))
+        default_batch = cpu_batch * (1 if self._device() == "cpu" else 8)
         batch_size = self.batch_size or default_batch
-        require_memory(64 * batch_size * n_pixels * self.width * self.depth, "the activations of a batch")
+        require_memory(64 * batch_size * n_pixels * self.width_ * self.depth, "the activations of a batch")
         validated = slice(None, None, math.ceil(len(data.valid) * n_pixels / VALIDATION_PIXELS))
 
         def loss(batch: np.ndarray, seed: int) -> Tensor:
@@ -121,12 +144,11 @@ class PixelCNN(TorchDensity[PixelNetwork], ClassConditional):
                 scores = self._map_rows(
                     self._class_log_probability, data.valid[validated], data.valid_classes[validated]
                 )
-            return -float(scores.mean()) / self.n_features_in_
+            return -float(scores.mean())  # of an image: for one pixel, a good epoch's gain would pass for a plateau
 
         self.history_ = self._train(data.train, batch_size, loss, validate, data.seed, data.checkpoint, data.digest)
         for entry in self.history_:  # for an image, as with the other models of arrays
             entry["loss"] *= self.n_features_in_
-            entry["valid_loss"] *= self.n_features_in_
 
     def in_blocks[T](self, work: Callable[[slice], T], total: int, size: int) -> list[T]:
         return [work(block) for block in blocks(total, size)]  # PyTorch has threads of its own
@@ -172,4 +194,6 @@ class PixelCNN(TorchDensity[PixelNetwork], ClassConditional):
         super()._check_restored()
         if np.ptp(self.n_values_) or np.any(np.diff(self.order_) != 1):
             raise InputError("its pixels are not alike and in reading order")
+        self.width_ = self.width or self.width_
+        check_count("width_", self.width_)
         self._set_weights(self.weights_)

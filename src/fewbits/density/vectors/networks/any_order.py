@@ -1,4 +1,9 @@
-"""A network that is told which inputs are observed, and predicts all the others (Uria, Murray and Larochelle 2014)."""
+"""A network that is told which inputs are observed, and predicts all the others (Uria, Murray and Larochelle 2014).
+
+`tables.network` is a second one, with the same masks, because this one takes no numbers. This one stays because it
+needs no PyTorch and is quicker: on binary data it scores and samples 6 to 8 times as fast, and it learns more in a
+short run. docs/benchmarks/densities.md has the figures.
+"""
 
 from collections.abc import Sequence
 
