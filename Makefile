@@ -9,7 +9,7 @@ demo: .venv/installed
 	$(BIN)/fewbits explain demo/run --prompt "class Stack: def __init__(" --target self --out demo/why.html --overwrite
 
 test: lint
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist loadfile
 
 lint: .venv/installed
 	$(BIN)/ruff check .
