@@ -13,7 +13,7 @@ from fewbits.density.tables.inference.ranking import Ranking
 from fewbits.density.tables.network import TableNetwork
 from fewbits.density.tables.schema import Schema, without_wild
 from fewbits.runtime.errors import InputError
-from fewbits.runtime.threads import blocks
+from fewbits.runtime.threads import blocks, map_blocks
 
 BLOCK_ROWS, BLOCK_INPUTS = 2048, 2**24
 SAMPLED_ROWS, GROUPED_ROWS, RANKING_CELLS = 1536, 5000, 2**19  # at most, to fit a ranking
@@ -24,17 +24,35 @@ class Joint:
     schema: Schema
     network: TableNetwork
 
+    def _block_size(self) -> int:
+        most = BLOCK_ROWS if self.network.bias.is_cpu else 16 * BLOCK_ROWS
+        return int(np.clip(BLOCK_INPUTS // self.network.layout().n_units, 64, most))
+
     @torch.no_grad()
     def _in_blocks(self, n_rows: int, work: Callable[[slice], np.ndarray]) -> np.ndarray:
-        most = BLOCK_ROWS if self.network.bias.is_cpu else 16 * BLOCK_ROWS
-        size = int(np.clip(BLOCK_INPUTS // self.network.layout().n_units, 64, most))
-        return np.concatenate([work(part) for part in blocks(n_rows, size)])
+        return np.concatenate([work(part) for part in blocks(n_rows, self._block_size())])
+
+    def _in_threads(self, n_rows: int, work: Callable[[slice], np.ndarray]) -> np.ndarray:
+        """For work that draws nothing at random. Its steps are too short to be shared well among PyTorch's threads."""
+        n_threads = torch.get_num_threads()
+        if not self.network.bias.is_cpu or n_rows < n_threads * self._block_size():
+            return self._in_blocks(n_rows, work)
+
+        @torch.no_grad()
+        def on_one_thread(part: slice) -> np.ndarray:
+            torch.set_num_threads(1)
+            return work(part)
+
+        try:
+            return np.concatenate(map_blocks(on_one_thread, n_rows, self._block_size()))
+        finally:
+            torch.set_num_threads(n_threads)
 
     def _block(self, values: np.ndarray) -> Block:
         return Block(self.schema, self.network, values)
 
     def chain_surprise(self, values: np.ndarray) -> np.ndarray:
-        return self._in_blocks(len(values), lambda part: self._block(values[part]).chain_surprise())
+        return self._in_threads(len(values), lambda part: self._block(values[part]).chain_surprise())
 
     def fill(self, values: np.ndarray, sampler: Sampler | None = None, leave_gaps: bool = False) -> np.ndarray:
         def work(part: slice) -> np.ndarray:
@@ -80,7 +98,7 @@ class Joint:
         def work(part: slice) -> np.ndarray:
             return np.column_stack(ranking.judge(self._block(values[part]), misspelt[part]))
 
-        both = self._in_blocks(len(values), work)
+        both = self._in_threads(len(values), work)
         return both[:, 0], both[:, 1:]
 
     def expected(self, values: np.ndarray, columns: np.ndarray) -> np.ndarray:
