@@ -116,6 +116,20 @@ def diamonds(data):
     }
 
 
+def flights(data):
+    table = pd.read_csv(data / "tables/flights.csv").sample(N_ROWS, random_state=0).reset_index(drop=True)
+    return table, {
+        "distance × 100": changed("distance", lambda miles: miles * 100),
+        "air time × 10": changed("air_time", lambda minutes: minutes * 10),
+        "air time and delay swapped": swapped("air_time", "arr_delay"),
+        "a typo": misspelt("origin"),
+        "the wrong destination": replaced("dest"),
+        "minute + 10": changed("minute", lambda minute: minute + 10),
+        "times swapped": swapped("dep_time", "arr_time"),
+        "the wrong hour": replaced("hour"),
+    }
+
+
 def titanic(data):
     return pd.read_csv(data / "tables/titanic.csv"), {
         "fare × 100": changed("fare", lambda fare: fare * 100),
@@ -145,7 +159,7 @@ def plant(table, errors, seed):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="holds tables/NAME.csv")
-    parser.add_argument("--tables", nargs="+", default=["taxis", "adult", "orders", "diamonds", "titanic"])
+    parser.add_argument("--tables", nargs="+", default=["taxis", "adult", "orders", "titanic", "diamonds", "flights"])
     parser.add_argument("--seed", type=int, default=10, help="for the errors")
     options = parser.parse_args()
     header("table", "found with a right cell", "row found", "seconds", "missed")

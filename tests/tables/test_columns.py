@@ -11,6 +11,7 @@ from sklearn.pipeline import make_pipeline
 import fewbits as fb
 from fewbits.density.tables.data.categories import nearest_spellings
 from fewbits.density.tables.data.cells import Spelling
+from fewbits.density.tables.data.scales import find_spikes
 from fewbits.density.tables.data.survey import Survey
 from fewbits.density.tables.training import Settings
 
@@ -21,6 +22,12 @@ MASS = pd.Series(RNG.normal(4200, 600, 300).round(-1))
 
 def fitted(table, epochs=2, **options):
     return fb.TableModel(width=16, max_epochs=epochs, random_state=0, **options).fit(pd.DataFrame(table))
+
+
+def test_rare_values_from_a_list_are_spikes_and_chance_repeats_are_not():
+    distinct = np.arange(60) * 137.0
+    assert find_spikes(distinct, np.full(60, 5), 1).all()
+    assert not find_spikes(distinct, np.where(np.arange(60) < 12, 5, 1), 1).any()
 
 
 def test_the_decimal_mark_is_kept_from_training(tmp_path, command):

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from made_up_tables import keeps_the_rules, spoiled, trips
@@ -60,6 +61,12 @@ def test_any_signed_sum_is_found_and_nothing_else(signs, seed):
     if any(sign > 0 for sign in signs):
         (rule,) = rules_of(table.assign(z=(table @ signs).round(2)))
         assert {word for word in rule.split() if word.isalpha()} == {"z", *table.columns[np.flatnonzero(signs)]}
+
+
+def test_a_lookup_may_leave_one_category_open():
+    who = np.repeat(["man", "woman", "child"], [300, 200, 50])
+    sex = np.where(who == "child", np.arange(550) % 2, who == "man")
+    assert rules_of(pd.DataFrame({"who": who, "x": np.take(["female", "male"], sex)})) == {"who decides x"}
 
 
 def test_samples_are_like_the_data(model):
@@ -169,6 +176,13 @@ def test_swapped_categories_and_a_moved_space_are_named(model):
 def test_a_source_that_mends_nothing_is_not_blamed(shop):
     table, model = shop
     assert set(model.explain(table[:30].assign(total=table.total + 0.37)).odd_column) == {"total"}
+
+
+def test_many_rows_score_as_a_few_do(shop):
+    table, model = shop
+    n_threads, many = torch.get_num_threads(), pd.concat([table] * 8)
+    np.testing.assert_allclose(model.score_samples(many), np.tile(model.score_samples(table), 8), rtol=1e-5)
+    assert torch.get_num_threads() == n_threads
 
 
 def test_any_column_is_predicted(model):

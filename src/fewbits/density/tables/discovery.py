@@ -3,7 +3,7 @@
 1. Formulas: for each column of numbers, grow the sum of others that leaves the narrowest remainder. Keep it if that
    remainder is one of a few amounts.
 2. Orders: give each date the nearest other date that it nearly always follows.
-3. Lookups: give each column the coarsest category that decides it.
+3. Lookups: give each column the coarsest category that decides it, or else one that does in most rows.
 
 A column is the target of one rule at most, and no column depends on itself.
 """
@@ -27,6 +27,7 @@ MIN_ROWS = 20
 SEARCHED_ROWS, CHECKED_ROWS = 400, 20_000
 MAX_TARGETS = 256  # of each kind of rule
 PAIRED, NEARBY = 16, 64  # the columns nearest to a target: among which a formula starts, and which any rule may use
+MIN_DECIDED = 0.8  # of the rows, by a lookup
 MAX_TERMS, MAX_AMOUNTS = 16, 16
 Terms = dict[int, int]  # a source and its sign, as in `Formula`
 
@@ -182,7 +183,12 @@ def _lookup(key: int, target: int, columns: Sequence[Column], table: np.ndarray,
     decided &= count_people(codes, len(distinct), people[:, known])[usual] >= MIN_PEOPLE
     n_decided, n_broken = sizes[decided].sum(), exceptions[decided].sum()
     n_unusual = len(keys) - counts.max()  # the rows that a guess with no key would get wrong
-    if n_decided < NEARLY_ALL * len(keys) or n_unusual < 10 or exceptions.sum() > min(0.04 * len(keys), n_unusual / 5):
+    # A common category may leave the target open, as "child" does a passenger's sex. Rare ones could agree by chance.
+    is_open = ~decided & (sizes >= MIN_ROWS)
+    n_bound = len(keys) - sizes[is_open].sum()
+    if n_decided < max(NEARLY_ALL * n_bound, MIN_DECIDED * len(keys)) or n_unusual < 10:
+        return None
+    if exceptions[~is_open].sum() > 0.04 * n_bound or exceptions.sum() > n_unusual / 5:
         return None
     if isinstance(column, Categories):
         decided &= distinct[usual] < len(column.values)
@@ -209,6 +215,7 @@ def find_rules(columns: Sequence[Column], values: np.ndarray, people: np.ndarray
     with np.errstate(over="ignore", invalid="ignore"):
         formulas = find_formulas(columns, table, people)
     lookups = list(find_lookups(columns, table, people))
+    lookups.sort(key=lambda rule: rule.n_rows < NEARLY_ALL * np.isfinite(table[rule.members]).all(axis=0).sum())
     rules: dict[int, Rule] = {}
     for rule in (*formulas, *find_orders(columns, table), *lookups):
         if _can_join(rule, list(rules.values())):

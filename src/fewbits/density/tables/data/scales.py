@@ -11,6 +11,7 @@ import numpy as np
 NEARLY_ALL = 0.95
 MAX_SPIKES, MIN_SPIKE_ROWS = 128, 8
 FEW_VALUES = 24
+MIN_LIST_ROWS = 100
 WILD_JUMP = 5  # times as far from the middle as the value before
 MULTIPLES = 1000, 500, 250, 100, 50, 25, 20, 10, 5  # of the grain
 BENDING_GAIN = 0.6  # nats; short of that, a straight scale keeps straight relations between columns
@@ -64,7 +65,11 @@ def find_spikes(distinct: np.ndarray, counts: np.ndarray, step: float) -> np.nda
     upper, lower = (distinct.searchsorted(distinct + reach * step) for reach in (2.5, -2.5))
     nearby = np.maximum(running[upper] - running[lower] - counts, 0)
     stands_out = counts > nearby / 2 + 3 * np.sqrt(nearby / 4 + 1)
-    chosen = np.flatnonzero((counts >= MIN_SPIKE_ROWS) & (stands_out | (len(distinct) <= FEW_VALUES)))
+    is_common = counts >= MIN_SPIKE_ROWS
+    # Where even the rare values repeat, they come from a list, and a number between two of them would be new.
+    rare = counts[~is_common & (nearby == 0)]
+    is_a_list = rare.sum() >= MIN_LIST_ROWS and np.sum(rare == 1) < 0.15 * rare.sum()
+    chosen = np.flatnonzero((stands_out & (is_common | is_a_list)) | (is_common & (len(distinct) <= FEW_VALUES)))
     commonest = chosen[np.argsort(-counts[chosen], kind="stable")[:MAX_SPIKES]]
     return np.isin(np.arange(len(distinct)), commonest)
 
