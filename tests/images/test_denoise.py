@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.lib.stride_tricks import sliding_window_view
-from PIL import Image
+from PIL import Image, ImageDraw
 from scipy import ndimage
 from sklearn.datasets import load_sample_image
 
@@ -133,6 +133,15 @@ def test_clean_pictures_stay_and_the_user_is_told(capsys):
     page = np.where(ndimage.gaussian_filter(noisy(np.zeros((90, 120)), 1), 2) > 0.1, 20, 240).astype(np.uint8)
     assert np.array_equal(fb.denoise(page, verbose=True), page)
     assert "Almost no noise" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("mode", ["L", "1"])
+def test_dense_print_is_not_noise(mode):
+    letters = np.random.default_rng(0).choice(list("abcdefghijklmnopqrstuvwxyz   "), (20, 50))
+    page = Image.new(mode, (160, 160), "white")
+    ImageDraw.Draw(page).text((0, 0), "\n".join(map("".join, letters)), "black", spacing=0)
+    pixels = np.asarray(page.convert("L"))
+    assert np.array_equal(fb.denoise(pixels), pixels)
 
 
 def test_a_border_and_a_no_data_value_do_not_hide_the_noise():

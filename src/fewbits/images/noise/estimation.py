@@ -69,6 +69,10 @@ def _usable(clear: np.ndarray) -> np.ndarray:
     return clear if clear.mean() >= 0.2 else np.ones_like(clear)
 
 
+def _two_valued(blocks: np.ndarray) -> bool:
+    return all(((channel == channel.min()) | (channel == channel.max())).all() for channel in blocks)
+
+
 def _eigenvalue_sigma(blocks: np.ndarray) -> float:
     """The noise's eigenvalues are the longest run of the smallest whose mean is their median (Chen et al. 2015)."""
     values = np.linalg.eigvalsh(np.atleast_2d(np.cov(blocks.T))).clip(min=0)
@@ -148,6 +152,8 @@ def estimate_noise(planes: np.ndarray) -> Noise:
     _, n_blocks, n_pixels = blocks.shape
     if block != (SIDE, SIDE) and (n_blocks < 4 * n_pixels or n_pixels < 4):
         raise InputError(f"an image of {planes[0].size} values is too small to estimate its noise from. Give sigma.")
+    if _two_valued(blocks):  # a bitmap or a mask
+        return _white(blocks, np.zeros(len(blocks)), np.ptp(blocks, axis=(1, 2)))
     units = np.abs(blocks).max(axis=(1, 2)).clip(min=1e-300)  # squares must neither overflow nor vanish
     scaled = blocks / units[:, None, None]
     clear = np.array([_usable(_unclipped(channel)) for channel in scaled])

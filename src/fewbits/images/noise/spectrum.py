@@ -26,6 +26,7 @@ JPEG_SLOPE = 0.65  # from band 3 to 5. JPEG drops fine noise from flat blocks, b
 CHROMA_TRUST = 5  # times the brightness's, since colours hold little texture
 CHROMA_RATIO = 2  # the most by which one colour's noise exceeds the other's
 FULL_SAMPLE = 128**2  # pixels. With fewer, blocks may agree by chance
+LEAST_SHARE = 0.2  # less would gain little, and is still much of a strong pattern such as print
 LEAST_LEVEL = 1e-3  # a component with less noise is left alone
 TINY = 1e-9  # keeps the ratios of empty bands finite
 
@@ -95,7 +96,8 @@ def _white_level(component: Measurement) -> float:
     """Noise makes a spectrum level off, either all the way from the middle bands or at least in the corner."""
     from_middle = _share(1.1 * component.levels[-1] / component.middle, 4)
     in_corner = _share(1.05 * component.corner / pooled(component.levels, slice(5, 7)), 3)
-    return component.white_bound * max(from_middle, in_corner) * _share(component.steadiness, 1.5)
+    share = max(from_middle, in_corner) * _share(component.steadiness, 1.5)
+    return component.white_bound * share * (share >= LEAST_SHARE)
 
 
 def _flat_area_evidence(component: Measurement) -> float:
@@ -143,6 +145,7 @@ def noise_spectra(components: list[Measurement], planes: np.ndarray, photo: bool
         trusts[0] = max(trusts[0], _jpeg_evidence(planes[:, 0]))
     if photo:
         trusts[1:] = [min(1.0, CHROMA_TRUST * trusts[0])] * 2
+    trusts = [trust * (trust >= LEAST_SHARE) for trust in trusts]
     shared = _white_level(components[-1])  # noise that is independent between channels is in every component
     white = np.array([max(_white_level(component), min(shared, component.white_bound)) for component in components])
     if_flat = np.array([_spectrum_if_flat(one, chroma=photo and number > 0) for number, one in enumerate(components)])

@@ -124,7 +124,7 @@ class SignalTable:
         if isinstance(source, Delimited) and path.suffix.lower() == source.path.suffix.lower():
             *above, first = islice(lines(source.path, encoding), self.grid.head[0].line)
             text.writelines(above)
-            line_end = "\r\n" if first.endswith("\r\n") else "\n"
+            line_end = first[len(first.rstrip("\r\n")) :] or "\n"
             csv.writer(text, delimiter=source.dialect.separator, lineterminator=line_end).writerows(rows)
             encoding = "utf-8-sig" if begins_with(source.path, codecs.BOM_UTF8) else encoding
         else:
