@@ -1,4 +1,4 @@
-"""Denoising: PSNR in dB and seconds, beside BM3D, K-SVD and non-local means. No setting was chosen on these images."""
+"""Denoising: PSNR in dB and seconds, beside BM3D, K-SVD and non-local means."""
 
 import argparse
 import io
@@ -137,6 +137,19 @@ def cameras(_):
     row("none", "fewbits", *cells([psnr(denoise(as_bytes(clean)), clean) for clean in images]))
 
 
+def with_noises(images):
+    """The images under each of several faint noises, by its name."""
+    kinds = {}
+    for sigma, quality in (2, None), (5, None), (5, 90), (15, 75):
+        rng = np.random.default_rng(0)
+        noisy = [as_bytes(clean + rng.normal(0, sigma, clean.shape)) for clean in images]
+        if quality:
+            kinds[f"σ = {sigma}, JPEG {quality}"] = [saved_as_jpeg(image, quality) for image in noisy]
+        else:
+            kinds[f"σ = {sigma}"] = noisy
+    return kinds
+
+
 def textures(_):
     """What the default gains where texture fills the image, so that no block is flat."""
     from sklearn.datasets import load_sample_image
@@ -147,13 +160,30 @@ def textures(_):
     images = {"grass": photo("grass", side=256), "gravel": photo("gravel", side=256)}
     images |= {"fur": photo("chelsea")[:128, 150:278], "roofs": roofs, "roofs, grey": roofs.mean(axis=2)}
     header("noise", "method", *images, "mean")
-    for sigma, quality in (2, None), (5, None), (15, None), (5, 90), (15, 75):
-        rng = np.random.default_rng(0)
-        noisy = [as_bytes(clean + rng.normal(0, sigma, clean.shape)) for clean in images.values()]
-        noisy = [saved_as_jpeg(image, quality) for image in noisy] if quality else noisy
-        kind = f"σ = {sigma}, JPEG {quality}" if quality else f"σ = {sigma}"
+    for kind, noisy in with_noises(images.values()).items():
         for side, results in {"as it is": noisy, "fewbits": map(denoise, noisy)}.items():
             row(kind, side, *cells(list(map(psnr, results, images.values()))))
+
+
+def most_textured(image, side=128):
+    """The crop whose flattest twentieth is roughest."""
+    roughness = ndimage.uniform_filter(ndimage.laplace(image.mean(axis=2)) ** 2, 8)
+    tops, lefts = range(3, image.shape[0] - side, 29), range(5, image.shape[1] - side, 29)
+    crops = [np.s_[top : top + side, left : left + side] for top in tops for left in lefts]
+    return image[max(crops, key=lambda crop: np.quantile(roughness[crop][::4, ::4], 0.05))]
+
+
+def crops(data):
+    """The default's gain on the hardest crop of every second photo in DATA/CBSD68, by name."""
+    from fewbits import denoise
+
+    paths = sorted((data / "CBSD68").iterdir())[1::2]
+    coloured = [most_textured(np.asarray(Image.open(path).convert("RGB"), float)) for path in paths]
+    header("crops", "noise", "median gain", "least gain", "losing over 0.1 dB")
+    for name, images in {"grey": [image @ [0.299, 0.587, 0.114] for image in coloured], "colour": coloured}.items():
+        for kind, noisy in with_noises(images).items():
+            gains = np.array([psnr(denoise(image), clean) - psnr(image, clean) for image, clean in zip(noisy, images)])
+            row(name, kind, f"{np.median(gains):.2f}", f"{gains.min():.2f}", f"{sum(gains < -0.1)} of {len(gains)}")
 
 
 def large(_):
@@ -198,11 +228,13 @@ def picture(_):
     figure.savefig(Path(__file__).parents[1] / "docs/pictures/denoising.png", dpi=130)
 
 
-PARTS = {part.__name__: part for part in (grey, colour, cameras, textures, volume, large, picture)}
+PARTS = {part.__name__: part for part in (grey, colour, cameras, textures, crops, volume, large, picture)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, required=True, help="holds images/barbara.png and the other four")
+    parser.add_argument(
+        "--data", type=Path, required=True, help="holds images/barbara.png and the other four; for crops, CBSD68/"
+    )
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=["grey", "colour"])
     options = parser.parse_args()
     for name in options.parts:

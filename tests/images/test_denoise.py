@@ -135,11 +135,11 @@ def test_clean_pictures_stay_and_the_user_is_told(capsys):
     assert "Almost no noise" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("mode", ["L", "1"])
-def test_dense_print_is_not_noise(mode):
+@pytest.mark.parametrize(("mode", "size"), [("L", 10), ("L", 16), ("1", 10)])
+def test_dense_print_is_not_noise(mode, size):
     letters = np.random.default_rng(0).choice(list("abcdefghijklmnopqrstuvwxyz   "), (20, 50))
     page = Image.new(mode, (160, 160), "white")
-    ImageDraw.Draw(page).text((0, 0), "\n".join(map("".join, letters)), "black", spacing=0)
+    ImageDraw.Draw(page).text((0, 0), "\n".join(map("".join, letters)), "black", spacing=0, font_size=size)
     pixels = np.asarray(page.convert("L"))
     assert np.array_equal(fb.denoise(pixels), pixels)
 
@@ -222,3 +222,20 @@ def test_grey_texture_under_faint_noise_is_not_made_worse(corner, sigma, quality
     image = as_bytes(noisy(clean, sigma))
     image = saved_as_jpeg(image, quality) if quality else image
     assert rms(fb.denoise(image), clean) <= rms(image, clean)
+
+
+@pytest.mark.parametrize("length", [300, 4000])
+def test_steps_and_spikes_are_not_read_as_noise(length):
+    rng = np.random.default_rng(1)
+    steps = rng.normal(size=length).repeat(32)[:length]
+    spikes = np.convolve(rng.random(length) < 0.02, np.exp(-np.arange(40) / 6))
+    for clean in steps, spikes:
+        signal = noisy(clean, 0.01)
+        assert fb.estimate_sigma(signal) == pytest.approx(0.01, rel=0.5)
+        assert rms(fb.denoise(signal), clean) < rms(signal, clean)
+
+
+def test_noise_that_a_recorder_has_filtered_is_still_found():
+    spectrum = np.fft.rfft(noisy(WAVE, 0.3))
+    spectrum[1200:] = 0
+    assert fb.estimate_sigma(np.fft.irfft(spectrum)) == pytest.approx(0.3, rel=0.25)

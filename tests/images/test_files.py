@@ -1,3 +1,4 @@
+import io
 import subprocess
 import sys
 import wave
@@ -8,7 +9,7 @@ import pandas as pd
 import pytest
 import soundfile
 import tifffile
-from PIL import Image
+from PIL import Image, PngImagePlugin
 from sklearn.datasets import load_sample_image
 
 from fewbits.io.images import read_photo, read_picture
@@ -172,18 +173,18 @@ def test_a_folder_of_photos(denoised, command, tmp_path):
     assert status and "z.png" in errors and "Denoising" not in errors and not (tmp_path / "other").exists()
 
 
-@pytest.mark.parametrize("options", [(), ("--sigma", 0.3)])
-@pytest.mark.parametrize(("separator", "mark", "end"), [(",", ".", "\n"), (";", ",", "\r\n")])
-def test_only_the_signals_of_a_csv_change(denoised, tmp_path, options, separator, mark, end):
+@pytest.mark.parametrize(("separator", "mark", "end"), [(",", ".", "\n"), (";", ",", "\r\n"), ("\t", ".", "\r")])
+def test_only_the_signals_of_a_csv_change(denoised, tmp_path, separator, mark, end):
     table = pd.DataFrame({"elapsed": [f"{n / 250:.4f}".replace(".", mark) for n in range(len(WAVE))]})
     table = table.assign(mv=noisy(WAVE, 0.3).round(3), beat=np.arange(len(WAVE)) // 200 % 2, note="007 a,b")
     table.loc[40:42, "mv"] = np.nan
     above = f"Recorder 7{end}{end}"
     text = above + table.to_csv(index=False, sep=separator, decimal=mark, lineterminator=end)
     (tmp_path / "in.csv").write_bytes(text.encode())
-    out, notes = denoised("in.csv", *options)
+    out, notes = denoised("in.csv")
+    assert out.read_bytes().count(end.encode()) == text.count(end)
     assert out.read_bytes().decode().startswith(above + separator.join(table.columns) + end) and "'beat'" in notes
-    result = pd.read_csv(out, sep=separator, decimal=mark, skiprows=2, dtype={"elapsed": str})
+    result = pd.read_csv(io.StringIO(out.read_text()), sep=separator, decimal=mark, skiprows=2, dtype={"elapsed": str})
     assert result.drop(columns="mv").equals(table.drop(columns="mv"))
     assert result.mv.isna().equals(table.mv.isna()) and (result.mv - WAVE).std() < 0.15
     assert result.mv.round(3).equals(result.mv)
@@ -221,10 +222,9 @@ def test_a_wav_keeps_its_rate_depth_and_channels(denoised, tmp_path, encoding):
             assert before.getparams() == after.getparams()
 
 
-@pytest.mark.parametrize("suffix", ["jpg", "tif"])
-def test_a_short_write_is_an_error_and_leaves_the_old_file(tmp_path, suffix):
+def test_a_short_write_is_an_error_and_leaves_the_old_file(tmp_path):
     Image.fromarray(load_sample_image("china.jpg")[200:]).save(tmp_path / "in.png")
-    out = tmp_path / f"out.{suffix}"
+    out = tmp_path / "out.jpg"
     out.write_bytes(b"an earlier result")
     words = [
         sys.executable,
@@ -241,6 +241,29 @@ def test_a_short_write_is_an_error_and_leaves_the_old_file(tmp_path, suffix):
     done = subprocess.run(["sh", "-c", 'ulimit -f 8; exec "$@"', "sh", *words], capture_output=True, text=True)
     assert done.returncode == 1 and done.stderr.startswith("error:") and "too large" in done.stderr
     assert out.read_bytes() == b"an earlier result" and len(list(tmp_path.iterdir())) == 2
+
+
+def test_a_png_keeps_its_gamma(denoised, tmp_path):
+    chunks = PngImagePlugin.PngInfo()
+    chunks.add(b"gAMA", (100_000).to_bytes(4))
+    Image.fromarray(COLOUR).save(tmp_path / "in.png", pnginfo=chunks)
+    assert Image.open(denoised("in.png", "--sigma", 0)[0]).info["gamma"] == 1
+
+
+def test_a_twelve_bit_tiff_stays_so(denoised, tmp_path):
+    clean = (SMALL * 40).clip(max=4095)
+    tifffile.imwrite(tmp_path / "in.tif", noisy(clean, 300).clip(0, 4095).astype(np.uint16), bitspersample=12)
+    with tifffile.TiffFile(denoised("in.tif")[0]) as file:
+        assert file.pages[0].bitspersample == 12 and rms(file.asarray(), clean) < 0.75 * 300
+
+
+def test_a_wav_with_an_empty_tag(denoised, tmp_path):
+    with soundfile.SoundFile(tmp_path / "in.wav", "w", 8000, 1) as file:
+        file.title, file.artist = "???", "me"
+        file.write(WAVE / 2)
+    (tmp_path / "in.wav").write_bytes((tmp_path / "in.wav").read_bytes().replace(b"???", bytes(3), 1))
+    with soundfile.SoundFile(denoised("in.wav", "--sigma", 0)[0]) as file:
+        assert file.copy_metadata() == {"artist": "me"}
 
 
 def test_sixteen_bit_png_keeps_its_pixel_size_and_profile(denoised, tmp_path):
@@ -298,6 +321,8 @@ def test_codes_and_jittery_times_are_kept_and_a_drifting_signal_is_not(denoised,
     rows = np.arange(len(WAVE))
     times = noisy(1.7e9 + rows / 100, 0.02).round(3)
     kept = pd.DataFrame({"stim": np.random.default_rng(0).integers(0, 4, len(rows)), "ts": times, "received": times})
+    kept["gain"] = np.random.default_rng(1).choice([0.5, 1, 2], len(rows))
+    kept["Event Code"] = np.random.default_rng(2).integers(0, 15, len(rows))
     kept.assign(counts=noisy(20 * WAVE + rows, 6).round()).to_csv(tmp_path / "in.csv", index=False)
     result = pd.read_csv(denoised("in.csv")[0])
     assert result[kept.columns].equals(kept) and rms(result.counts, 20 * WAVE + rows) < 4

@@ -10,7 +10,7 @@ import numpy as np
 
 import fewbits
 from fewbits.cli.options import CsvReading, Key, Overwrite, Quiet, options_of
-from fewbits.images.files import SUFFIXES, Part, Restorable, open_file
+from fewbits.images.files import SUFFIXES, Part, Restorable, open_file, without_lone_column
 from fewbits.images.layout import ChannelAxis
 from fewbits.io.arrays import CsvOptions, read_named
 from fewbits.io.folders import files_in, matching
@@ -129,8 +129,7 @@ def denoise(
 
 def _mask(path: Path) -> np.ndarray:
     if path.suffix.lower() not in FORMATS:
-        mask = read_named(path)[0]
-        return mask[:, 0] if mask.shape[1:] == (1,) else mask
+        return without_lone_column(read_named(path)[0])
     picture = read_picture(path)
     pixels = picture.flat()
     if pixels is None:

@@ -118,7 +118,7 @@ class SoundFile:
         if out.suffix.lower() == WAV:
             write_sound(out, self.sound)
         else:
-            write_array(out, _without_lone_column(self.sound.samples))
+            write_array(out, without_lone_column(self.sound.samples))
 
 
 class SignalsFile:
@@ -137,12 +137,12 @@ class SignalsFile:
 
     def write(self, out: Path) -> None:
         if out.suffix.lower() == ".npy":
-            write_array(out, _without_lone_column(self.table.values))
+            write_array(out, without_lone_column(self.table.values))
         else:
             self.table.write(out)
 
 
-def _without_lone_column(array: np.ndarray) -> np.ndarray:
+def without_lone_column(array: np.ndarray) -> np.ndarray:
     return array[:, 0] if array.shape[1:] == (1,) else array
 
 
@@ -165,5 +165,5 @@ def open_file(
         return SoundFile(path)
     if suffix in FORMATS:
         return ImageFile(path, read_picture(path), channel_axis)
-    array = _without_lone_column(np.array(read_named(path, key, options=reading)[0]))
+    array = without_lone_column(np.array(read_named(path, key, options=reading)[0]))
     return ImageFile(path, _array_picture(array), channel_axis)

@@ -61,6 +61,7 @@ def _read_with_pillow(path: Path) -> Picture:
         ):
             pixels = _pixels(path, image)
             profile = image.info.get("icc_profile") if image.mode not in ("CMYK", "LAB") else None
+            gamma = image.info.get("gamma")
             across, down = map(float, image.info.get("dpi", (0, 0)))
             dpi = (across, down) if pixels.shape[1] == image.width else (down, across)
     except InputError:
@@ -68,7 +69,7 @@ def _read_with_pillow(path: Path) -> Picture:
     except (OSError, ValueError, SyntaxError, RuntimeError, Image.DecompressionBombError) as error:
         raise InputError(f"{path} cannot be read as an image ({first_line(error)}).") from error
     alpha = pixels.shape[2:] in ((2,), (4,))
-    return Picture(pixels, "YXS"[: pixels.ndim], alpha, profile, dpi if across > 0 and down > 0 else None)
+    return Picture(pixels, "YXS"[: pixels.ndim], alpha, profile, dpi if across > 0 and down > 0 else None, gamma=gamma)
 
 
 def read_picture(path: Path) -> Picture:
@@ -125,10 +126,13 @@ def check_writable(path: Path, picture: Picture) -> None:
         raise InputError(f"{path.suffix} cannot hold {pixels.dtype} values of shape {pixels.shape}. Write {better}.")
 
 
-def _deep_png(pixels: np.ndarray, picture: Picture) -> bytes:
-    import imagecodecs
+def _png(pixels: np.ndarray, picture: Picture) -> bytes:
+    import imagecodecs  # Pillow cannot write 16-bit colour
 
-    encoded, chunks = bytes(imagecodecs.png_encode(np.ascontiguousarray(pixels, np.uint16))), io.BytesIO()
+    encoded = bytes(imagecodecs.png_encode(np.ascontiguousarray(pixels, pixels.dtype.name)))
+    chunks = io.BytesIO()
+    if picture.gamma:
+        PngImagePlugin.putchunk(chunks, b"gAMA", struct.pack(">I", round(picture.gamma * 100_000)))
     if picture.profile:
         PngImagePlugin.putchunk(chunks, b"iCCP", b"ICC profile\0\0" + zlib.compress(picture.profile))
     if picture.dpi:
@@ -143,8 +147,8 @@ def _encode(picture: Picture, kind: str) -> bytes:
 
         return encode_tiff(picture)
     pixels = pixels[:, :, 0] if pixels.shape[2] == 1 else pixels
-    if pixels.dtype != np.uint8:
-        return _deep_png(pixels, picture)
+    if kind == "PNG":
+        return _png(pixels, picture)
     image, buffer = Image.fromarray(pixels), io.BytesIO()
     options = _SAVING.get(kind, {}) | ({"dpi": picture.dpi} if picture.dpi else {})
     image.save(buffer, kind, icc_profile=picture.profile, **options)

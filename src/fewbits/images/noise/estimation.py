@@ -8,7 +8,7 @@ Where an image is flattest, what is left is noise (Ponomarenko et al. 2007; Colo
 4. In each component, measure each band of frequencies on the blocks that are flattest in the other bands.
 5. Decide how much of that is noise, and how much is texture.
 
-Signals and tiny images have too few such blocks. Their noise is taken to be white, and is read from eigenvalues.
+Signals and tiny images have too few such blocks. Their noise is taken to be white.
 """
 
 import math
@@ -19,6 +19,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from fewbits.images.noise.bands import BAND_SIZES, N_BANDS, SIDE, band_energies, flattest, to_cosines
 from fewbits.images.noise.model import BrightnessLaw, Noise
+from fewbits.images.noise.signals import FRAME, eigenvalue_sigma, sigma_bound
 from fewbits.images.noise.spectrum import MIDDLE, TINY, Measurement, flat_levels, noise_spectra
 from fewbits.runtime.errors import InputError
 from fewbits.runtime.memory import require_memory
@@ -61,7 +62,7 @@ def _unclipped(blocks: np.ndarray) -> np.ndarray:
     hidden = (blocks == blocks.min()) | (blocks == blocks.max())
     if len(plain):
         hidden |= blocks == values[counts.argmax()]
-    return hidden.mean(axis=1) <= 0.1
+    return _usable(hidden.mean(axis=1) <= 0.1)
 
 
 def _usable(clear: np.ndarray) -> np.ndarray:
@@ -69,16 +70,16 @@ def _usable(clear: np.ndarray) -> np.ndarray:
     return clear if clear.mean() >= 0.2 else np.ones_like(clear)
 
 
+def _is_print(blocks: np.ndarray) -> bool:
+    """Whether many of a channel's blocks have strong marks beside a whole row or column that is level."""
+    pixels, span = blocks.reshape(-1, SIDE, SIDE), np.ptp(blocks)
+    calmest_line = np.minimum(np.ptp(pixels, axis=1), np.ptp(pixels, axis=2)).min(axis=1)
+    contrast = np.ptp(blocks, axis=1)
+    return bool(np.mean((contrast > span / 3) & (calmest_line < contrast / 12)) > 0.3)
+
+
 def _two_valued(blocks: np.ndarray) -> bool:
     return all(((channel == channel.min()) | (channel == channel.max())).all() for channel in blocks)
-
-
-def _eigenvalue_sigma(blocks: np.ndarray) -> float:
-    """The noise's eigenvalues are the longest run of the smallest whose mean is their median (Chen et al. 2015)."""
-    values = np.linalg.eigvalsh(np.atleast_2d(np.cov(blocks.T))).clip(min=0)
-    while len(values) > 1 and values.mean() > np.median(values):
-        values = values[:-1]
-    return float(np.sqrt(values.mean()))
 
 
 def _brightness_law(brightness: np.ndarray, energies: np.ndarray) -> BrightnessLaw:
@@ -145,6 +146,16 @@ def white_noise(planes: np.ndarray, sigma: float) -> Noise:
     return _white(blocks, np.full(len(planes), float(sigma)), np.ptp(blocks, axis=(1, 2)))
 
 
+def _white_sigmas(planes: np.ndarray, blocks: np.ndarray, clear: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """Of each channel of a signal or a tiny image."""
+    sigmas = [eigenvalue_sigma(channel[kept] / unit) for channel, kept, unit in zip(blocks, clear, units)]
+    if planes.shape[3] < 2 * FRAME:
+        return sigmas * units
+    frames = _sample_blocks(planes, (1, FRAME)) / units[:, None, None]
+    bounds = [sigma_bound(channel[_unclipped(channel)]) for channel in frames]
+    return np.minimum(sigmas, bounds) * units
+
+
 def estimate_noise(planes: np.ndarray) -> Noise:
     """The noise of (channels, depth, height, width). It is measured within slices."""
     block = _block_shape(planes.shape[1:])
@@ -152,16 +163,15 @@ def estimate_noise(planes: np.ndarray) -> Noise:
     _, n_blocks, n_pixels = blocks.shape
     if block != (SIDE, SIDE) and (n_blocks < 4 * n_pixels or n_pixels < 4):
         raise InputError(f"an image of {planes[0].size} values is too small to estimate its noise from. Give sigma.")
-    if _two_valued(blocks):  # a bitmap or a mask
-        return _white(blocks, np.zeros(len(blocks)), np.ptp(blocks, axis=(1, 2)))
     units = np.abs(blocks).max(axis=(1, 2)).clip(min=1e-300)  # squares must neither overflow nor vanish
-    scaled = blocks / units[:, None, None]
-    clear = np.array([_usable(_unclipped(channel)) for channel in scaled])
+    clear = np.array([_unclipped(channel) for channel in blocks])
     span = np.array([np.ptp(np.quantile(channel[kept, 0], [0.001, 0.999])) for channel, kept in zip(blocks, clear)])
+    if _two_valued(blocks):  # a bitmap or a mask
+        return _white(blocks, np.zeros(len(blocks)), span)
     if block != (SIDE, SIDE):
-        sigmas = np.array([_eigenvalue_sigma(channel[kept]) for channel, kept in zip(scaled, clear)])
-        return _white(blocks, sigmas * units, span)
+        return _white(blocks, _white_sigmas(planes, blocks, clear, units), span)
 
+    scaled = blocks / units[:, None, None]
     brightness = blocks.mean(axis=2)
     cosines = to_cosines(scaled - scaled[:, :, :1])  # so that a plain block has no energy at all
     laws, levels = [], np.empty(len(planes))
@@ -183,4 +193,5 @@ def estimate_noise(planes: np.ndarray) -> Noise:
         component = np.tensordot(weights, cosines, 1) / np.sqrt(weights**2 @ variances)[:, None]
         components.append(Measurement.of(component[kept], deviation))
     photo = basis.shape == (3, 3) and (basis[:, 0] * np.sign(basis[0, 0]) > 0.3).all()  # brightness leads
-    return Noise(scales, basis, noise_spectra(components, planes, photo), laws, detail, contrast, span)
+    printed = _is_print(blocks[0, kept])
+    return Noise(scales, basis, noise_spectra(components, planes, photo, printed), laws, detail, contrast, span)

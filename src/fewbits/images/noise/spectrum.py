@@ -26,7 +26,7 @@ JPEG_SLOPE = 0.65  # from band 3 to 5. JPEG drops fine noise from flat blocks, b
 CHROMA_TRUST = 5  # times the brightness's, since colours hold little texture
 CHROMA_RATIO = 2  # the most by which one colour's noise exceeds the other's
 FULL_SAMPLE = 128**2  # pixels. With fewer, blocks may agree by chance
-LEAST_SHARE = 0.2  # less would gain little, and is still much of a strong pattern such as print
+LEAST_SHARE = 0.2  # less would gain little, and could still be much of a strong pattern
 LEAST_LEVEL = 1e-3  # a component with less noise is left alone
 TINY = 1e-9  # keeps the ratios of empty bands finite
 
@@ -135,12 +135,15 @@ def _spectrum_if_flat(component: Measurement, chroma: bool) -> np.ndarray:
     return levels.clip(max=levels[3])
 
 
-def noise_spectra(components: list[Measurement], planes: np.ndarray, photo: bool) -> np.ndarray:
-    """(components, bands), for (channels, depth, height, width). A `photo` has brightness and then two colours."""
+def noise_spectra(components: list[Measurement], planes: np.ndarray, photo: bool, printed: bool) -> np.ndarray:
+    """(components, bands), for (channels, depth, height, width).
+
+    A `photo` has brightness and then two colours. In a `printed` image, blocks agree because letters do.
+    """
     trusts = [_flat_area_evidence(component) for component in components]
     if photo:
         trusts[0] = max(trusts[0], _colour_evidence(components[0], components[-1]))
-    trusts = [trust * _share(planes[0].size / FULL_SAMPLE, 1) for trust in trusts]
+    trusts = [trust * _share(planes[0].size / FULL_SAMPLE, 1) * (not printed) for trust in trusts]
     if trusts[0] < 1:
         trusts[0] = max(trusts[0], _jpeg_evidence(planes[:, 0]))
     if photo:

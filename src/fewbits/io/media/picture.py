@@ -32,6 +32,7 @@ class Picture:
     profile: bytes | None = None
     dpi: tuple[float, float] | None = None
     tiff: TiffTags | None = None
+    gamma: float | None = None  # PNG's
 
     def flat(self) -> np.ndarray | None:
         """A view of (height, width, channels), or None for a stack."""

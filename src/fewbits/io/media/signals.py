@@ -23,11 +23,11 @@ from fewbits.io.tabular.names import name_key, places_of
 from fewbits.runtime.errors import InputError
 
 MOST_UNNAMED = 16  # columns of signals; a wider file with no names is an image
-MOST_CODES = 10  # distinct whole numbers in a column of codes
+MOST_CODES = 10  # distinct numbers in a column of codes or settings
 AXIS_NAME = re.compile(
     r"(t|time|timestamp|datetime|date|year|month|day|hour|minute|second|seconds|index|id|frame|trial|label|class"
-    r"|ts|epoch|elapsed)"
-    r"( ?[(\[/].*| (s|ms|us|µs|ns|sec|min|h))?|.* id"
+    r"|ts|epoch|elapsed|event|marker|code|zip|postcode)"
+    r"( ?[(\[/].*| (s|ms|us|µs|ns|sec|min|h))?|.* (id|code|label)"
 )
 
 
@@ -39,7 +39,7 @@ def _is_numeric(cells: pa.Array) -> bool:
 
 
 def _is_codes(values: np.ndarray) -> bool:
-    return bool((values == np.rint(values)).all()) and len(np.unique(values)) <= min(MOST_CODES, len(values) / 2)
+    return len(np.unique(values)) <= min(MOST_CODES, len(values) / 2)
 
 
 def _is_clock(values: np.ndarray) -> bool:

@@ -34,9 +34,12 @@ def read_sound(path: Path) -> Sound:
         with path.open("rb") as stream, soundfile.SoundFile(stream) as file:
             dtype, unused = ENCODINGS.get(file.subtype, ("int16", 0))
             require_memory(4 * file.frames * file.channels * np.dtype(dtype).itemsize, f"{path}'s samples")
+            if not file.frames:
+                raise InputError(f"{path} has no samples, or its header was never finished. Save it again.")
             samples = file.read(file.frames, dtype, always_2d=True)
             samples = samples >> unused if unused else samples
-            return Sound(samples, file.samplerate, file.format, file.subtype, file.copy_metadata())
+            tags = {name: text for name, text in file.copy_metadata().items() if text}  # empty ones cannot be written
+            return Sound(samples, file.samplerate, file.format, file.subtype, tags)
     except soundfile.LibsndfileError as error:
         raise InputError(f"{path} cannot be read as a WAV file ({error.error_string.rstrip('.')}).") from error
 

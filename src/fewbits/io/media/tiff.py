@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tifffile
@@ -76,13 +77,16 @@ def _tags(file: tifffile.TiffFile, series: list[tifffile.TiffPageSeries], axes: 
     }
     if resolution := _resolution(page, orientation):
         options |= {"resolution": resolution, "resolutionunit": page.resolutionunit}
+    if page.bitspersample % 8:
+        options |= {"bitspersample": page.bitspersample, "compression": None}  # tifffile cannot compress packed bits
     shape = upright(np.broadcast_to(0, page.shape), orientation, page.axes.index("Y")).shape
     no_data = page.nodata if "GDAL_NODATA" in page.tags else None
     if series[0].kind == "imagej":  # tifffile writes its description
         pages = [Page(0, [tag.astuple() for tag in page.tags if tag.code in KEPT_TAGS])]
         return TiffTags(shape, options, pages, file.byteorder, (file.imagej_metadata or {}) | {"axes": axes}, no_data)
     gives_old_shape = shape != page.shape and (file.is_shaped or file.is_ome)
-    pages = _pages(series, KEPT_TAGS if gives_old_shape else KEPT_TAGS | {DESCRIPTION})
+    gives_old_pages = file.is_shaped and series[0].is_truncated
+    pages = _pages(series, KEPT_TAGS if gives_old_shape or gives_old_pages else KEPT_TAGS | {DESCRIPTION})
     return TiffTags(shape, options, pages, file.byteorder, no_data=no_data)
 
 
@@ -116,7 +120,7 @@ def _check_series(path: Path, series: list[tifffile.TiffPageSeries]) -> None:
 def read_tiff(path: Path) -> Picture | None:
     """None for palettes, inks and bitmaps, which are not intensities until they are converted."""
     with _refusing_damage(path), tifffile.TiffFile(path) as file:
-        series = [one for one in file.series if not one.keyframe.is_reduced] or file.series
+        series = [one for one in file.series if not one.keyframe.is_reduced] or list(file.series)
         page = series[0].keyframe
         if not _holds_intensities(file, page):
             return None
@@ -154,12 +158,14 @@ def _new_tags(picture: Picture) -> TiffTags:
 def encode_tiff(picture: Picture) -> bytes:
     tags = picture.tiff or _new_tags(picture)
     pixels = _in_polarity(picture.pixels, tags)
+    if isinstance(n_bits := tags.options.get("bitspersample"), int):
+        pixels = pixels.clip(max=2**n_bits - 1)
     planes = pixels.reshape(-1, *tags.page_shape)
-    options = tags.options | {"iccprofile": picture.profile}
+    options: dict[str, Any] = tags.options | {"iccprofile": picture.profile}
     buffer = io.BytesIO()
     bigtiff = pixels.nbytes > MOST_CLASSIC_BYTES and not tags.imagej
     with tifffile.TiffWriter(buffer, bigtiff=bigtiff, byteorder=tags.byteorder, imagej=bool(tags.imagej)) as writer:
-        write = partial(writer.write, **options)  # type: ignore[arg-type]
+        write = partial(writer.write, **options)
         if tags.imagej:
             write(pixels, extratags=tags.pages[0].tags, metadata=tags.imagej)
         elif len(tags.pages) == 1:
