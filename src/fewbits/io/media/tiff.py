@@ -4,7 +4,6 @@ import io
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -165,12 +164,11 @@ def encode_tiff(picture: Picture) -> bytes:
     buffer = io.BytesIO()
     bigtiff = pixels.nbytes > MOST_CLASSIC_BYTES and not tags.imagej
     with tifffile.TiffWriter(buffer, bigtiff=bigtiff, byteorder=tags.byteorder, imagej=bool(tags.imagej)) as writer:
-        write = partial(writer.write, **options)
         if tags.imagej:
-            write(pixels, extratags=tags.pages[0].tags, metadata=tags.imagej)
+            writer.write(pixels, extratags=tags.pages[0].tags, metadata=tags.imagej, **options)
         elif len(tags.pages) == 1:
-            write(planes if len(planes) > 1 else planes[0], extratags=tags.pages[0].tags)
+            writer.write(planes if len(planes) > 1 else planes[0], extratags=tags.pages[0].tags, **options)
         else:
             for page in tags.pages:
-                write(planes[page.plane], extratags=page.tags)
+                writer.write(planes[page.plane], extratags=page.tags, **options)
     return buffer.getvalue()
