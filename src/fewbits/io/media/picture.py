@@ -11,7 +11,7 @@ MOST_PIXELS = 178_956_970  # Pillow's limit
 @dataclass
 class Page:
     plane: int  # its number among the planes of the pixels
-    tags: list[tuple[int, int, int, object, bool]]  # tifffile's extratags
+    tags: list[tuple[int | str, int | str, int | None, object, bool]]  # tifffile's extratags
 
 
 @dataclass

@@ -165,7 +165,7 @@ def encode_tiff(picture: Picture) -> bytes:
     bigtiff = pixels.nbytes > MOST_CLASSIC_BYTES and not tags.imagej
     with tifffile.TiffWriter(buffer, bigtiff=bigtiff, byteorder=tags.byteorder, imagej=bool(tags.imagej)) as writer:
         if tags.imagej:
-            writer.write(pixels, extratags=tags.pages[0].tags, metadata=tags.imagej, **options)
+            writer.write(pixels, extratags=tags.pages[0].tags, **options | {"metadata": tags.imagej})
         elif len(tags.pages) == 1:
             writer.write(planes if len(planes) > 1 else planes[0], extratags=tags.pages[0].tags, **options)
         else:
