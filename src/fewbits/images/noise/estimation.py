@@ -150,7 +150,7 @@ def _white_sigmas(planes: np.ndarray, blocks: np.ndarray, clear: np.ndarray, uni
     """Of each channel of a signal or a tiny image."""
     sigmas = [eigenvalue_sigma(channel[kept] / unit) for channel, kept, unit in zip(blocks, clear, units)]
     if planes.shape[3] < 2 * FRAME:
-        return sigmas * units
+        return np.array(sigmas) * units
     frames = _sample_blocks(planes, (1, FRAME)) / units[:, None, None]
     bounds = [sigma_bound(channel[_unclipped(channel)]) for channel in frames]
     return np.minimum(sigmas, bounds) * units

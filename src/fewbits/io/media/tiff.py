@@ -72,7 +72,6 @@ def _tags(file: tifffile.TiffFile, series: list[tifffile.TiffPageSeries], axes: 
         "extrasamples": page.extrasamples or None,
         "colormap": page.colormap,
         "compression": None if page.compression == COMPRESSION.NONE else "zlib",
-        "metadata": None,
     }
     if resolution := _resolution(page, orientation):
         options |= {"resolution": resolution, "resolutionunit": page.resolutionunit}
@@ -161,11 +160,13 @@ def encode_tiff(picture: Picture) -> bytes:
         pixels = pixels.clip(max=2**n_bits - 1)
     planes = pixels.reshape(-1, *tags.page_shape)
     options: dict[str, Any] = tags.options | {"iccprofile": picture.profile}
+    if picture.tiff:  # otherwise tifffile describes the shape
+        options["metadata"] = tags.imagej or None
     buffer = io.BytesIO()
     bigtiff = pixels.nbytes > MOST_CLASSIC_BYTES and not tags.imagej
     with tifffile.TiffWriter(buffer, bigtiff=bigtiff, byteorder=tags.byteorder, imagej=bool(tags.imagej)) as writer:
         if tags.imagej:
-            writer.write(pixels, extratags=tags.pages[0].tags, **options | {"metadata": tags.imagej})
+            writer.write(pixels, extratags=tags.pages[0].tags, **options)
         elif len(tags.pages) == 1:
             writer.write(planes if len(planes) > 1 else planes[0], extratags=tags.pages[0].tags, **options)
         else:
