@@ -33,7 +33,8 @@ from fewbits.runtime.errors import InputError, check_amount, check_count
 from fewbits.runtime.memory import require_memory
 from fewbits.runtime.threads import map_blocks, serial_blas
 
-SCORE_BLOCK_VALUES, WALK_BLOCK_VALUES = 2**17, 2**20
+SCORE_BLOCK_VALUES = 2**17
+WALK_BLOCK_VALUES = 2**21  # with fewer, the steps are so short that threads mostly wait for the interpreter
 FillBlock = Callable[[np.ndarray, slice, np.random.Generator], object]  # the block, its place, and its generator
 
 
