@@ -121,7 +121,7 @@ class SequenceDensity[Network: MuonModule](TorchDensity[Network]):
         if self.vocabulary_ is not None:
             self._load_vocabulary(self.vocabulary_)
         elif self.n_values is None:
-            self.n_values_ = max(2, *(int(np.max(item, initial=0)) + 1 for part in parts for item in part))
+            self.n_values_ = max(2, *(int(np.asarray(item).max(initial=0)) + 1 for part in parts for item in part))
 
         self._learn(parts.train, parts.valid if total_length(parts.valid) else parts.train, seed, checkpoint)
         self._calibrate(parts.calibration)
