@@ -72,3 +72,10 @@ def test_patterns_that_the_shell_left(tmp_path, command, monkeypatch):
     assert command("fit", "rnn", "*.txt", "--width", 4, "--max-epochs", 1, "--out", "model")[0] == 0
     assert fb.load("model").trained_on_["sequences"] == 2
     assert "also an input" in command("fit", "ksvd", "*.png", "--out", "b.png", "--overwrite")[2]
+
+
+def test_a_command_ends_quietly_once_triton_is_loaded():
+    pytest.importorskip("triton")
+    code = "import triton; from fewbits.cli import main; main()"
+    done = subprocess.run([sys.executable, "-c", code, "--version"], check=True, capture_output=True, text=True)
+    assert not done.stderr

@@ -66,6 +66,19 @@ def test_a_site_that_a_model_lacks_is_refused(family):
         viewed(family)[1].run(IDS, [Site(1, "mlp_out")])
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_scaled_addition_is_refused_even_beside_a_large_stream(dtype):
+    sizes = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 2}
+
+    def read(factor):
+        config = hf.GraniteConfig(vocab_size=512, residual_multiplier=factor, embedding_multiplier=50, **sizes)
+        language_model(hf.GraniteForCausalLM(config).to(dtype), tiny_tokenizer()).run(IDS, [Site(1, "mlp_out")])
+
+    read(1.0)
+    with pytest.raises(fb.InputError, match="residual site"):
+        read(0.8)
+
+
 def test_the_builtin_transformer_has_every_site():
     model = language_model(fb.Transformer(16, 2, heads=2, max_epochs=1, random_state=0).fit(TEXTS[:4]))
     sites = [Site(0, "residual"), Site(1, "attention"), Site(1, "mlp_out"), Site(1, "residual")]

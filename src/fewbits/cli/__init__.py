@@ -84,10 +84,15 @@ def _fail(message: object, status: int = 1) -> NoReturn:
     raise SystemExit(status)
 
 
+def _skip_last_collection() -> None:
+    if "triton" not in sys.modules:  # it would print each of its objects as a leak
+        gc.freeze()
+
+
 def _prepare_process() -> list[int]:
     """Returns a list that collects the signals to stop. Each unwinds the stack, which removes unfinished files."""
     gc.set_threshold(200_000)  # collecting garbage among the libraries' objects is a quarter of a short command
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows has an 8-bit encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     received = []

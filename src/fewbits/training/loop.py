@@ -13,7 +13,7 @@ from fewbits.io.model_files import digest, load_arrays
 from fewbits.io.outputs import Location
 from fewbits.io.rows import Rows
 from fewbits.runtime.memory import gpu_memory, keep_freed_memory
-from fewbits.runtime.progress import progress
+from fewbits.runtime.progress import console, progress
 from fewbits.runtime.threads import serial_blas, stop_if_abandoned
 from fewbits.training import ranks
 from fewbits.training.checkpoints import Checkpoint
@@ -100,6 +100,8 @@ def train[L: Learner](
     if store and (saved := store.load()):
         position, state = replace(position, **saved[0]), saved[1]
         del saved  # a device makes its own copy
+        if verbose:
+            console.print(f"Resuming from {checkpoint}, at step {position.step:,}.")
     ranks.require_alike(lambda: digest([name, position.seed, position.step]), "data, options or checkpoint")
     began = time.monotonic() - position.seconds
     n_batches = position.n_batches

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fewbits.runtime.errors import InputError, first_line
+from fewbits.runtime.errors import InputError
 from fewbits.training.streams import Array
 
 if TYPE_CHECKING:
@@ -83,7 +83,7 @@ def _collective() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        raise ConnectionError(f"{LOST[:-1]} ({first_line(error)[-120:]})") from error
+        raise ConnectionError(LOST) from error
 
 
 def part_of(total: int, owner: int | None = None) -> slice:

@@ -159,11 +159,17 @@ class HuggingFaceModel(LanguageModel):
     def _adds_up(self, layer: int) -> bool:
         """Modules are found by their names, so this checks that they are what the names suggest."""
         sites = [self.stream_before(layer), Site(layer, "attention"), Site(layer, "mlp_out"), Site(layer, "residual")]
-        activations = self.run(self.probe(), sites).activations
-        before, attention, mlp, after = (activations[site] for site in sites)
-        if before.shape != mlp.shape:
-            return False
-        return not (before + attention + mlp - after).norm() > 4 * torch.finfo(self.dtype).eps * after.norm()
+        stream = self.run(self.probe(), sites[:1]).activations[sites[0]]
+        # In 16 bits, a factor on a small addition would pass for the stream's rounding. So each is also made large.
+        large = float(stream.abs().max().clamp(1, 1000))
+        for edits in {}, *({site: lambda values: values + large} for site in sites[1:3]):
+            activations = self.run(self.probe(), sites, edits).activations
+            before, attention, mlp, after = (activations[site] for site in sites)
+            if before.shape != mlp.shape:
+                return False
+            if (before + attention + mlp - after).norm() > 4 * torch.finfo(self.dtype).eps * after.norm():
+                return False
+        return True
 
     @cached_property
     def _n_block_outputs(self) -> int | None:
