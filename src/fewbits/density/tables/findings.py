@@ -79,7 +79,8 @@ def _reason(sheet: Sheet, schema: Schema, r: int, c: int, expected: float) -> st
     row, column = sheet.values[r], sheet.columns[c]
     if np.isfinite(sheet.intended[r, c]):
         meant = _text(sheet, c, expected)
-        others = [other for other in np.flatnonzero(np.isfinite(sheet.intended[r])) if _found(sheet, r, other) == meant]
+        misread = np.flatnonzero(np.isfinite(sheet.intended[r])).tolist()
+        others = [other for other in misread if _found(sheet, r, other) == meant]
         return f"swapped with {sheet.name(others[0])}?" if others else f"did you mean {meant}?"
     broken = [_of_rule(sheet, rule, row, c, expected) for rule in schema.rules_with[c] if rule.broken(row)]
     if broken:
