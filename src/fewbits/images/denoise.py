@@ -80,7 +80,7 @@ def denoise(
         "groups" combines similar patches. "ksvd" codes each patch in a learned dictionary; giving one of its options
         chooses it too.
     effort
-        For groups: "normal", or "high" for a slightly better result in three to six times as long.
+        For groups: "normal", or "high" for a slightly better result in four to seven times as long.
     channel_axis
         The axis of channels, or None if there is none. "auto" takes a last axis of at most 4, after two or more others,
         with the last of 2 or 4 channels as alpha. For a file, "auto" takes what the file says.
