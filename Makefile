@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Compiling every installed module takes minutes, so each is compiled and kept when it is first imported.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint gpu-check
 
@@ -30,5 +32,5 @@ gpu-check:
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable ".[dev]"
 	touch $@

@@ -22,6 +22,8 @@ def fitted(model, X, **options):
 def test_training_in_16_bits_keeps_float32_weights(model, X, monkeypatch):
     plain = fitted(model, X).score(X)
     monkeypatch.setattr("fewbits.training.devices.fast_float", lambda _: torch.bfloat16)
+    monkeypatch.setattr("fewbits.density.pixels.pixelcnn.CPU_HAS_BFLOAT16", True)
+    monkeypatch.setattr("fewbits.density.pixels.pixelcnn.MIN_BFLOAT16_WIDTH", 0)
     mixed = fitted(model, X)
     assert plain != mixed.score(X) == pytest.approx(plain, rel=0.02)
     assert all(weight.dtype == torch.float32 for weight in mixed.network.parameters())
