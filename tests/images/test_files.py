@@ -173,15 +173,16 @@ def test_a_folder_of_photos(denoised, command, tmp_path):
     assert status and "z.png" in errors and "Denoising" not in errors and not (tmp_path / "other").exists()
 
 
+@pytest.mark.parametrize("options", [(), ("--sigma", 0.3)])
 @pytest.mark.parametrize(("separator", "mark", "end"), [(",", ".", "\n"), (";", ",", "\r\n"), ("\t", ".", "\r")])
-def test_only_the_signals_of_a_csv_change(denoised, tmp_path, separator, mark, end):
+def test_only_the_signals_of_a_csv_change(denoised, tmp_path, options, separator, mark, end):
     table = pd.DataFrame({"elapsed": [f"{n / 250:.4f}".replace(".", mark) for n in range(len(WAVE))]})
     table = table.assign(mv=noisy(WAVE, 0.3).round(3), beat=np.arange(len(WAVE)) // 200 % 2, note="007 a,b")
     table.loc[40:42, "mv"] = np.nan
     above = f"Recorder 7{end}{end}"
     text = above + table.to_csv(index=False, sep=separator, decimal=mark, lineterminator=end)
     (tmp_path / "in.csv").write_bytes(text.encode())
-    out, notes = denoised("in.csv")
+    out, notes = denoised("in.csv", *options)
     assert out.read_bytes().count(end.encode()) == text.count(end)
     assert out.read_bytes().decode().startswith(above + separator.join(table.columns) + end) and "'beat'" in notes
     result = pd.read_csv(io.StringIO(out.read_text()), sep=separator, decimal=mark, skiprows=2, dtype={"elapsed": str})
@@ -222,9 +223,10 @@ def test_a_wav_keeps_its_rate_depth_and_channels(denoised, tmp_path, encoding):
             assert before.getparams() == after.getparams()
 
 
-def test_a_short_write_is_an_error_and_leaves_the_old_file(tmp_path):
+@pytest.mark.parametrize("suffix", ["jpg", "tif"])
+def test_a_short_write_is_an_error_and_leaves_the_old_file(tmp_path, suffix):
     Image.fromarray(load_sample_image("china.jpg")[200:]).save(tmp_path / "in.png")
-    out = tmp_path / "out.jpg"
+    out = tmp_path / f"out.{suffix}"
     out.write_bytes(b"an earlier result")
     words = [
         sys.executable,

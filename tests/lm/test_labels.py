@@ -125,15 +125,17 @@ def test_a_run_of_an_earlier_release_takes_labels(tmp_path):
     assert dict(old.titles)[1] == "first" and old.page(0)["title"] and old.examples(0)[0].source is None
 
 
-def test_search_finds_what_fires_on_a_word_or_a_sentence(run, command):
-    of_words = [f for f in range(200) if re.fullmatch(r" \w{4,}", run.page(f)["tokens"][0])][:12]
+def test_search_finds_what_fires_on_a_word_or_a_sentence(tiny_model, tmp_path, command):
+    # The shared run is too small to be sure of five features of whole words.
+    run = fb.features(tiny_model, TEXTS, tmp_path / "run", n_components=500, k=6, context=32, random_state=0)
+    of_words = [f for f in range(500) if re.fullmatch(r" \w{4,}", "".join(run.page(f)["tokens"][:1]))]
     word = run.page(max(of_words, key=lambda f: run.page(f)["explained"] or 0))["tokens"][0].strip()
     results = run.search(word, n=5)
     assert list(results) == ["feature", "label", "score", "reason"] and results["score"].is_monotonic_decreasing
     assert any(word in example.token for example in run.examples(results["feature"][0]))
     assert word in results["reason"][0]
     hits = [f in run.search([f"See the{run.page(f)['tokens'][0]} here."])["feature"].tolist() for f in of_words]
-    assert len(hits) >= 3 and sum(hits) > len(hits) / 2  # a tenth would be chance
+    assert len(hits) >= 5 and sum(hits) > len(hits) / 2  # one in 25 would be chance
     assert str(results["feature"][0]) in command("search", run.folder, word)[1]
     with pytest.raises(fb.InputError, match="not empty"):
         run.search(" ")

@@ -106,7 +106,8 @@ def test_back_and_reloading_keep_the_state(page, sweep):
         expect(page.locator("#search")).to_have_value("object")
         expect(page.locator("#found")).to_have_text(f"{len(listed)} found")
         assert page.evaluate("listed.map((feature) => feature.number)") == listed
-        assert set(listed) >= set(numbers(page)) != set()
+        shown = numbers(page)  # the list scrolls to the open feature
+        assert shown == listed[listed.index(shown[0]) :][: len(shown)]
     page.go_back()
     expect(page.locator("#run")).to_have_value("m400")
     expect(page.locator("#features a")).to_have_count(1)

@@ -27,18 +27,27 @@ def squared_distances(rows: np.ndarray, centre: np.ndarray) -> np.ndarray:
     return np.concatenate([_squared_lengths(rows[part] - centre) for part in blocks(len(rows), block_rows(rows))])
 
 
+def _median_row(sample: np.ndarray) -> np.ndarray:
+    return np.median(sample[:: max(1, len(sample) // 1024)], axis=0).astype(np.float64)
+
+
+def _outlier_limit(distances: np.ndarray) -> float:
+    """On these squared distances. At most a twentieth of them are beyond it."""
+    median, high = np.quantile(distances, [0.5, 0.95], method="higher")
+    return float(max(OUTLIER_DISTANCE**2 * median, high)) or np.inf
+
+
 def ordinary_test(sample: np.ndarray, widen: Widen = _on_host) -> Callable[[np.ndarray], np.ndarray]:
-    """A function that says which rows are not far out. Outliers are at most a twentieth of the sample."""
-    centre = np.median(sample[:: max(1, len(sample) // 1024)], axis=0).astype(np.float64)
-    median, high = np.quantile(squared_distances(sample, centre), [0.5, 0.95], method="higher")
-    limit = float(max(OUTLIER_DISTANCE**2 * median, high)) or np.inf
+    """A function that says which rows are not far out, judging by the sample."""
+    centre = _median_row(sample)
+    limit = _outlier_limit(squared_distances(sample, centre))
     moved_centre = widen(centre)
     return lambda rows: _squared_lengths(rows - moved_centre) <= limit
 
 
 def ordinary_rows(sample: np.ndarray) -> np.ndarray:
-    is_ordinary = ordinary_test(sample)
-    return np.concatenate([is_ordinary(sample[part]) for part in blocks(len(sample), block_rows(sample))])
+    distances = squared_distances(sample, _median_row(sample))
+    return distances <= _outlier_limit(distances)
 
 
 class _Variance:
