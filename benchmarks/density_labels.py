@@ -37,9 +37,7 @@ def trained_judge(images, labels):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="holds mnist.npz")
-    parser.add_argument("--images", type=int, default=60_000, help="how many PixelCNN learns from")
-    parser.add_argument("--epochs", type=int, default=1, help="for PixelCNN")
-    parser.add_argument("--width", type=int, help="for PixelCNN")
+    parser.add_argument("--seconds", type=float, default=240, help="for PixelCNN")
     parser.add_argument("--tested", type=int, default=10_000, help="how many test images to classify")
     options = parser.parse_args()
     mnist = np.load(options.data / "mnist.npz")
@@ -48,17 +46,13 @@ if __name__ == "__main__":
     X_test, y_test = binarised(mnist["test_images"], 1)[tested], mnist["test_labels"][tested]
     judge, asked = trained_judge(X, y), np.arange(500) % 10
     print(f"The judge is right on {np.mean(judge(X_test) == y_test):.1%} of the test images.\n")
-    header("model", "CPU seconds to fit", "nats given the label", "accuracy", "samples of their class")
-    for model, n in (
-        (fb.PixelCNN(options.width, max_epochs=options.epochs), options.images),
-        (fb.NADE(max_epochs=5), len(X)),
-        (fb.MADE(max_epochs=5), len(X)),
-    ):
-        began, n = time.process_time(), min(n, len(X) - 200)
-        model.set_params(random_state=0).fit(X[:n], X_valid=X[-200:], labels=y[:n], valid_labels=y[-200:])
+    header("model", "seconds to fit", "nats given the label", "accuracy", "samples of their class")
+    for model in fb.PixelCNN(max_seconds=options.seconds), fb.NADE(max_epochs=5), fb.MADE(max_epochs=5):
+        began = time.perf_counter()
+        model.set_params(random_state=0).fit(X[:-400], X_valid=X[-400:], labels=y[:-400], valid_labels=y[-400:])
         row(
             type(model).__name__,
-            f"{time.process_time() - began:.0f}",
+            f"{time.perf_counter() - began:.0f}",
             f"{-model.score(X_test, labels=y_test):.2f}",
             f"{np.mean(model.predict(X_test) == y_test):.1%}",
             f"{np.mean(judge(model.sample(len(asked), 0, labels=asked)) == asked):.1%}",

@@ -1,6 +1,6 @@
 """The test likelihood of a default PixelCNN that is given a number of seconds.
 
-race:     binarised MNIST for 240 s; with --other, also that checkout's PixelCNN for 2 and for 2.5 times as long
+race:     binarised MNIST for 240 s; with --other, also that checkout's PixelCNN for three times as long
 mnist:    binarised MNIST for 30 minutes
 cifar10:  CIFAR-10 for an hour
 
@@ -17,7 +17,7 @@ from harness import AVX2, alone, header, row, timed
 from PIL import Image
 
 SECONDS = {"race": 240, "mnist": 1800, "cifar10": 3600}
-RACE_FACTORS = 2, 2.5
+RACE_FACTOR = 3
 
 
 def binarised_mnist(data):
@@ -63,7 +63,7 @@ if __name__ == "__main__":
     seconds = options.seconds or SECONDS[options.job]
     runs = [(seconds, None)]
     if options.other:
-        runs += [(seconds * factor, options.other) for factor in (RACE_FACTORS if options.job == "race" else [1])]
+        runs.append((seconds * (RACE_FACTOR if options.job == "race" else 1), options.other))
     train, test = train[: options.images], test[: options.images]
     print(f"{len(train):,} images to fit on, and {len(test):,} to test on\n")
     header("checkout", "max_seconds", "whole fit, s", "parameters", "epochs begun", "nats an image", "bits a dimension")

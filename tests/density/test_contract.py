@@ -35,7 +35,7 @@ MODELS = [
     fb.AutoDensity(max_models=5, order=ORDER),
     fb.AutoDensity(max_models=3),
 ]
-IMAGE_MODELS = [fb.PixelCNN(8, 2, head=head, batch_size=128, max_epochs=5) for head in ("categorical", "logistic")]
+IMAGE_MODELS = [fb.PixelCNN(8, 2, head=head, batch_size=128, max_epochs=8) for head in ("categorical", "logistic")]
 LABELLED_MODELS = [
     fb.FVSBN(**QUICK),
     fb.NADE(70, **QUICK),

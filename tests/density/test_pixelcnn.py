@@ -53,6 +53,25 @@ def test_every_earlier_pixel_in_reach_is_seen_and_no_other():
     assert np.array_equal(image.grad.flatten() != 0, np.arange(14 * 21) < 10 * 21 + 10)
 
 
+def test_the_lstm_shows_a_pixel_all_the_rows_above_and_nothing_later():
+    torch.manual_seed(0)
+    stacks = PixelNetwork((14, 21, 1), 8, 1, "categorical", 2, lstm_width=8).double().stacks
+    torch.nn.init.normal_(stacks.lstm.out.weight)
+    image = torch.rand(1, 14, 21, 1, dtype=torch.float64, requires_grad=True)
+    stacks(image)[0][0, 10, 10].sum().backward()
+    is_seen = image.grad.flatten() != 0
+    assert is_seen[: 10 * 21].all() and not is_seen[10 * 21 + 10 :].any()
+
+
+def test_the_lstm_learns_what_is_beyond_the_convolutions_reach():
+    images = np.zeros((600, 2, 16), np.uint8)
+    images[:, 0, :3] = images[:, 1, -3:] = np.random.default_rng(0).integers(2, size=(600, 3))
+    options = {"batch_size": 16, "learning_rate": 0.05, "max_epochs": 8, "random_state": 0}
+    models = [fb.PixelCNN(8, 1, lstm_width=units, **options).fit(images) for units in (32, 0)]
+    with_lstm, without = (-model.score(images) / np.log(2) for model in models)
+    assert 2.9 < with_lstm < 4.5 and without > 5.9  # three random bits, which are then repeated
+
+
 @pytest.mark.parametrize("head", ["categorical", "logistic"])
 def test_green_sees_red_and_blue_sees_both(head):
     model, X = shaken((1, 1, 3), head, 4)
@@ -72,13 +91,15 @@ def test_a_short_run_is_narrower_and_its_file_says_so(tmp_path):
     X = smooth_images(20, (3, 3))
     models = [fb.PixelCNN(depth=1, max_seconds=seconds, max_epochs=1).fit(X) for seconds in (5, 30, 3600)]
     assert [model.width_ for model in models] == [16, 24, 48]
+    binary = fb.PixelCNN(depth=1, max_seconds=900, max_epochs=1).fit(X > 100)
+    assert (binary.width_, binary.lstm_width_, models[0].lstm_width_) == (32, 128, 0)
     models[1].save(tmp_path / "m.safetensors")
     np.testing.assert_array_equal(fb.load(tmp_path / "m.safetensors").score_samples(X), models[1].score_samples(X))
 
 
 def test_bfloat16_is_close_to_float32_and_only_for_training(monkeypatch):
     torch.manual_seed(0)
-    network = PixelNetwork((4, 4, 3), 24, 2, "logistic", 256, n_classes=2)
+    network = PixelNetwork((4, 4, 3), 24, 2, "logistic", 256, n_classes=2, lstm_width=8)
     torch.nn.init.normal_(network.head.out.weight, std=0.02)
     batch = torch.tensor(smooth_images(2, (4, 4, 3))).flatten(1).long(), torch.arange(2)
     exact = network.eval()(*batch)

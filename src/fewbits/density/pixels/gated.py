@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding, glu, linear, pad
 
+from fewbits.density.pixels.recurrent import RowLSTM, State
 from fewbits.training.products import Linear
 
 REACH = 3  # of the first layer, in each direction; it leaves no gap between the later layers' dilated taps
@@ -63,7 +64,7 @@ class GatedLayer(nn.Module):
 class GatedStacks(nn.Module):
     """Gives each pixel `width` features of the earlier pixels, and a linear guess of the pixel itself."""
 
-    def __init__(self, shape: tuple[int, int, int], width: int, depth: int, n_classes: int = 0) -> None:
+    def __init__(self, shape: tuple[int, int, int], width: int, depth: int, lstm_width: int, n_classes: int) -> None:
         super().__init__()
         self.shape, self.width = shape, width
         self.vertical_width = max(1, width // 2)
@@ -76,6 +77,7 @@ class GatedStacks(nn.Module):
         dilations = [DILATIONS[number % len(DILATIONS)] for number in range(depth)]
         self.gated_layers = [GatedLayer(width, self.vertical_width, dilation) for dilation in dilations]
         self.layers = nn.ModuleList(self.gated_layers)
+        self.lstm = RowLSTM(shape, lstm_width, both, n_classes) if lstm_width else None
         self.class_sizes = [self.rows.numel(), self.columns.numel(), *[2 * width] * depth]
         if n_classes:
             self.classes = nn.Parameter(torch.zeros(n_classes, sum(self.class_sizes)))
@@ -101,7 +103,10 @@ class GatedStacks(nn.Module):
         above = pad(pixels, (0, 0, 0, 0, 1, -1))
         inputs = input_features(pixels, left, above)
         biases = self.biases(classes)
-        x, vertical = self.from_above(pad(inputs, (0, 0, 0, 0, REACH, -1)), biases.rows + biases.columns)
+        bias = biases.rows + biases.columns
+        if self.lstm:
+            bias = bias + self.lstm(above, classes)[0]
+        x, vertical = self.from_above(pad(inputs, (0, 0, 0, 0, REACH, -1)), bias)
         x = x + self.left(torch.cat([_shift_right(inputs, by) for by in range(REACH, 0, -1)], -1))
         for number, layer in enumerate(self.gated_layers):
             vertical = vertical + layer.vertical_change(pad(vertical, (0, 0, 0, 0, layer.dilation, 0)))
@@ -119,6 +124,8 @@ class CachedStacks:
 
     def __init__(self, stacks: GatedStacks, n_images: int, classes: Tensor | None) -> None:
         self.stacks, self.layers, self.biases = stacks, stacks.gated_layers, stacks.biases(classes)
+        self.classes = classes
+        self.lstm_state: State | None = None
         _, self.n_columns, channels = stacks.shape
         zeros, width = stacks.rows.new_zeros, stacks.width
         self.inputs = zeros(n_images, REACH + 1, REACH + self.n_columns, stacks.n_inputs)
@@ -140,6 +147,10 @@ class CachedStacks:
     def _begin_row(self, row: int) -> None:
         self.inputs[:] = self.inputs.roll(-1, 1)
         bias = self.biases.rows[:, row : row + 1] + self.biases.columns
+        if self.stacks.lstm:
+            above = torch.stack(self.pixels[1:], 1)[:, None]
+            features, self.lstm_state = self.stacks.lstm(above, self.classes, self.lstm_state)
+            bias = bias + features
         x, vertical = self.stacks.from_above(self.inputs[:, :REACH, REACH:], bias)
         self.from_above = [x[:, 0].unbind(1)]
         for number, (layer, cached) in enumerate(zip(self.layers, self.vertical)):

@@ -16,6 +16,7 @@ from fewbits.density.conditional import ClassConditional
 from fewbits.density.heads import HEADS, Conditional
 from fewbits.density.pixels.gated import CachedStacks, GatedStacks
 from fewbits.density.torch_density import TorchDensity
+from fewbits.density.values import MAX_UNITS
 from fewbits.density.walk import Stepper
 from fewbits.estimator import options
 from fewbits.runtime.errors import InputError, check_choice, check_count
@@ -27,6 +28,7 @@ from fewbits.training.muon import MuonModule
 
 FULL_WIDTH, BATCH_PIXELS = 48, 2**13
 FULL_SIZE_SECONDS = 240  # a shorter run on a CPU does better with a narrower network and smaller batches
+LSTM_WIDTH, FULL_WIDTH_SECONDS_WITH_LSTM = 128, 3600  # the LSTM does much of the convolutions' work
 VALIDATION_PIXELS = 2**19
 MAX_CATEGORIES = 17  # with more levels than this, an image is a photo
 CPU_HAS_BFLOAT16 = torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.cpu.get_capabilities()["avx512_bf16"]
@@ -38,15 +40,23 @@ class PixelNetwork(MuonModule):
         "stacks.rows": 1,
         "stacks.columns": 1,
         "stacks.classes": 3,
+        "stacks.lstm.classes.weight": 3,
         "head.out.weight": 1,
         "head.earlier": 1,
     }
 
     def __init__(
-        self, shape: tuple[int, int, int], width: int, depth: int, head: str, n_values: int, n_classes: int = 0
+        self,
+        shape: tuple[int, int, int],
+        width: int,
+        depth: int,
+        head: str,
+        n_values: int,
+        n_classes: int = 0,
+        lstm_width: int = 0,
     ) -> None:
         super().__init__()
-        self.stacks = GatedStacks(shape, width, depth, n_classes)
+        self.stacks = GatedStacks(shape, width, depth, lstm_width, n_classes)
         self.head = HEADS[head](width, shape[2], n_values)
 
     def forward(self, values: Tensor, classes: Tensor | None = None) -> Tensor:
@@ -69,14 +79,16 @@ class PixelNetwork(MuonModule):
 class PixelCNN(TorchDensity[PixelNetwork], ClassConditional):
     """Images of (n, height, width) or (n, height, width, 3), in reading order: red, then green, then blue.
 
-    `width_` is the width that was used.
+    `width_` and `lstm_width_` are the widths that were used.
 
     Parameters
     ----------
     width
-        Features for each pixel. By default 48, or on a CPU down to 16 if max_seconds is under four minutes.
+        Features for each pixel. By default 48, or on a CPU down to 16 if max_seconds is short.
     depth
         Gated layers. Six of them see 17 pixels up and to each side.
+    lstm_width
+        Units of an LSTM that reads the rows above a pixel. By default 128 up to 17 levels, and else 0, for none.
     head
         categorical, or logistic for a mixture of logistics. By default categorical up to 17 levels.
     n_values
@@ -86,6 +98,7 @@ class PixelCNN(TorchDensity[PixelNetwork], ClassConditional):
     width: int | None = None
     depth: int = 6
     _: KW_ONLY
+    lstm_width: int | None = None
     head: str | None = None
     _default_rate = 0.015
     _weight_decay = 0.01
@@ -96,6 +109,7 @@ class PixelCNN(TorchDensity[PixelNetwork], ClassConditional):
         super().check_options()
         if self.head is not None:
             check_choice("head", self.head, HEADS)
+        check_count("lstm_width", self.lstm_width, least=0, optional=True, most=MAX_UNITS)
         check_count("n_values", self.n_values, least=2, optional=True)
 
     def _sides(self) -> tuple[int, int, int]:
@@ -108,24 +122,26 @@ class PixelCNN(TorchDensity[PixelNetwork], ClassConditional):
     def _new_network(self) -> PixelNetwork:
         n_values = int(self.n_values_[0])
         head = self.head or ("categorical" if n_values <= MAX_CATEGORIES else "logistic")
-        return PixelNetwork(self._sides(), self.width_, self.depth, head, n_values, self.n_classes)
+        return PixelNetwork(self._sides(), self.width_, self.depth, head, n_values, self.n_classes, self.lstm_width_)
 
     def _classes(self, classes: np.ndarray | None, rows: np.ndarray | slice = slice(None)) -> Tensor | None:
         return None if classes is None else self._tensor(classes[rows])
 
-    def _size_share(self) -> float:
+    def _size_share(self, full_size_seconds: float) -> float:
         """The share of the full width and batch that suits the time. The best width grows as its cube root."""
         if self.max_seconds is None or self._device() != "cpu":
             return 1.0
-        return float(np.clip(np.cbrt(self.max_seconds / FULL_SIZE_SECONDS), 1 / 3, 1))
+        return float(np.clip(np.cbrt(self.max_seconds / full_size_seconds), 1 / 3, 1))
 
     def _learn(self, data: TrainingData) -> None:
         n_pixels = math.prod(self._sides()[:2])
         if self.n_values is None and self.n_values_[0] > MAX_CATEGORIES:
             self.n_values_ = self.n_values_.clip(min=256)
-        size_share = self._size_share()
-        self.width_ = int(self.width or 8 * round(size_share * FULL_WIDTH / 8))
-        cpu_batch = int(np.clip(size_share * BATCH_PIXELS // n_pixels, 1, 128))
+        default_lstm_width = LSTM_WIDTH if self.n_values_[0] <= MAX_CATEGORIES else 0  # photos gain nothing from it
+        self.lstm_width_ = int(default_lstm_width if self.lstm_width is None else self.lstm_width)
+        width_share = self._size_share(FULL_WIDTH_SECONDS_WITH_LSTM if self.lstm_width_ else FULL_SIZE_SECONDS)
+        self.width_ = int(self.width or 8 * round(width_share * FULL_WIDTH / 8))
+        cpu_batch = int(np.clip(self._size_share(FULL_SIZE_SECONDS) * BATCH_PIXELS // n_pixels, 1, 128))
         default_batch = cpu_batch * (1 if self._device() == "cpu" else 8)
         batch_size = self.batch_size or default_batch
         require_memory(64 * batch_size * n_pixels * self.width_ * self.depth, "the activations of a batch")
@@ -196,4 +212,6 @@ class PixelCNN(TorchDensity[PixelNetwork], ClassConditional):
             raise InputError("its pixels are not alike and in reading order")
         self.width_ = self.width or self.width_
         check_count("width_", self.width_)
+        self.lstm_width_ = vars(self).get("lstm_width_", 0)  # 0.2.0 had no LSTM
+        check_count("lstm_width_", self.lstm_width_, least=0)
         self._set_weights(self.weights_)
