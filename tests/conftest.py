@@ -2,6 +2,7 @@ import os
 import shutil
 import tempfile
 
+import numpy as np
 import pytest
 from hypothesis import settings
 
@@ -12,6 +13,12 @@ os.environ["SPARSIFY_DISABLE_TRITON"] = "1"  # it is given tensors on the CPU
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup():
+    """A model with no random_state takes its seed from this generator, so every test repeats."""
+    np.random.seed(0)  # noqa: NPY002
 
 
 @pytest.fixture(scope="session", autouse=True)

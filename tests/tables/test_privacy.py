@@ -200,10 +200,10 @@ def test_neither_samples_nor_the_file_hold_a_persons_values(tmp_path):
 
 
 def test_distinct_codes_taken_as_a_category_are_not_stored(tmp_path):
-    table = pd.DataFrame({"code": [f"zq{n}x" for n in range(500)], "size": np.arange(500) % 7})
+    table = pd.DataFrame({"code": [f"voucher{n}x" for n in range(500)], "size": np.arange(500) % 7})
     model = fb.TableModel({"code": "category"}, max_epochs=1).fit(table)
     model.save(tmp_path / "model")
-    assert b"zq1" not in (tmp_path / "model").read_bytes() and model.sample(50).code.isna().all()
+    assert b"voucher" not in (tmp_path / "model").read_bytes() and model.sample(50).code.isna().all()
     assert model.impute(table.assign(code=table.code[:400])).code[400:].isna().all()
     assert len(model.explain(table)) == 500
 
