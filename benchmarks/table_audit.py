@@ -130,6 +130,20 @@ def flights(data):
     }
 
 
+def weather(data):
+    table = pd.read_csv(data / "tables/weather.csv").sample(N_ROWS, random_state=0).reset_index(drop=True)
+    return table, {
+        "pressure × 100": changed("pressure", lambda millibars: round(millibars * 100, 1)),
+        "wind × 10": changed("wind_speed", lambda speed: speed * 10),
+        "humidity and visibility swapped": swapped("humid", "visib"),
+        "a typo": misspelt("origin"),
+        "the wrong month": replaced("month"),
+        "temperature + 10": changed("temp", lambda degrees: round(degrees + 10, 2)),
+        "temperature and dew point swapped": swapped("temp", "dewp"),
+        "wind and gust swapped": swapped("wind_speed", "wind_gust"),
+    }
+
+
 def titanic(data):
     return pd.read_csv(data / "tables/titanic.csv"), {
         "fare × 100": changed("fare", lambda fare: fare * 100),
@@ -159,7 +173,8 @@ def plant(table, errors, seed):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="holds tables/NAME.csv")
-    parser.add_argument("--tables", nargs="+", default=["taxis", "adult", "orders", "titanic", "diamonds", "flights"])
+    tables = ["taxis", "adult", "orders", "titanic", "flights", "diamonds", "weather"]
+    parser.add_argument("--tables", nargs="+", default=tables)
     parser.add_argument("--seed", type=int, default=10, help="for the errors")
     options = parser.parse_args()
     header("table", "found with a right cell", "row found", "seconds", "missed")

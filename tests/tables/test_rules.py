@@ -69,6 +69,37 @@ def test_a_lookup_may_leave_one_category_open():
     assert rules_of(pd.DataFrame({"who": who, "x": np.take(["female", "male"], sex)})) == {"who decides x"}
 
 
+def timetable(n_rows):
+    """Two towns decide a distance. A time is written as 1730, and also as an hour and a minute."""
+    rng = np.random.default_rng(0)
+    start, end = rng.integers(4, size=(2, n_rows))
+    table = pd.DataFrame({"start": np.take(list("ABCD"), start), "end": np.take(list("WXYZ"), end)})
+    table["miles"] = rng.permutation(np.arange(100, 260, 10)).reshape(4, 4)[start, end]
+    table["hour"], table["minute"] = rng.integers(5, 23, n_rows), rng.integers(60, size=n_rows)
+    table["due"] = 100 * table.hour + table.minute
+    table["delay"] = rng.integers(40, size=n_rows)
+    return table.assign(left=table.due + table.delay)
+
+
+def test_units_and_pairs_of_keys_are_found_kept_and_blamed_rightly(tmp_path):
+    table = timetable(600)
+    fb.TableModel(width=32, max_epochs=10, random_state=0).fit(table).save(tmp_path / "model")
+    model = fb.load(tmp_path / "model")
+    assert {"start and end decide miles", "due = 100 × hour + minute"} <= set(model.rules_.rule)
+    sampled = model.sample(200, 0)
+    assert sampled.due.equals(100 * sampled.hour + sampled.minute)
+    assert (
+        len(sampled[["start", "end", "miles"]].astype(object).merge(table[["start", "end", "miles"]].drop_duplicates()))
+        == 200
+    )
+    for columns in ["miles", "hour"], ["end", "minute"]:
+        assert (model.impute(table[:50].assign(**dict.fromkeys(columns))) == table[:50]).all(axis=None)
+
+    # `left` bears out `due`, so the slip must be in its parts.
+    slipped = table[table.minute < 40][:20].assign(minute=lambda rows: rows.minute + 10)
+    assert model.explain(slipped).odd_column.eq("minute").all()
+
+
 def test_samples_are_like_the_data(model):
     rows = model.sample(2000, 0)
     assert keeps_the_rules(rows).all() and np.all(rows.fare % 0.5 == 0)

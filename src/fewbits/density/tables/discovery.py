@@ -3,12 +3,13 @@
 1. Formulas: for each column of numbers, grow the sum of others that leaves the narrowest remainder. Keep it if that
    remainder is one of a few amounts.
 2. Orders: give each date the nearest other date that it nearly always follows.
-3. Lookups: give each column the coarsest category that decides it, or else one that does in most rows.
+3. Lookups: give each column the coarsest category that decides it, or else one that does in most rows, or a pair.
 
 A column is the target of one rule at most, and no column depends on itself.
 """
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from itertools import combinations
@@ -29,6 +30,8 @@ MAX_TARGETS = 256  # of each kind of rule
 PAIRED, NEARBY = 16, 64  # the columns nearest to a target: among which a formula starts, and which any rule may use
 MIN_DECIDED = 0.8  # of the rows, by a lookup
 MAX_TERMS, MAX_AMOUNTS = 16, 16
+UNITS = np.array([7, 10, 12, 24, 60, 100, 1000, 3600])  # days in a week, and so on
+MAX_COMBINATIONS, SCREENED_ROWS = 4096, 2000  # of a pair of categories
 Terms = dict[int, int]  # a source and its sign, as in `Formula`
 
 
@@ -63,10 +66,16 @@ def _grown(terms: Terms, remainder: np.ndarray, table: np.ndarray, others: Seque
 
 
 def _proposals(target: int, table: np.ndarray, amounts: Sequence[int]) -> Iterator[Terms]:
-    """From nothing, and from the best pairs: a difference is often far from each of its terms alone."""
-    others = _nearest(target, amounts, NEARBY)
+    """From nothing, from the best multiple, and from the best pairs: a difference is often far from each term alone."""
+    others, nearest = _nearest(target, amounts, NEARBY), _nearest(target, amounts, PAIRED)
     yield from _grown({}, table[target], table, others)
-    pairs = list(combinations(_nearest(target, amounts, PAIRED), 2))
+    if not nearest:
+        return
+    remainders = np.concatenate(table[target] - table[nearest, None] * UNITS[:, None])
+    best = int(_spreads(remainders).argmin())
+    position, unit = divmod(best, len(UNITS))
+    yield from _grown({nearest[position]: int(UNITS[unit])}, remainders[best], table, others)
+    pairs = list(combinations(nearest, 2))
     if not pairs:
         return
     first, second = table[np.array(pairs).T]
@@ -169,10 +178,11 @@ def find_orders(columns: Sequence[Column], table: np.ndarray) -> Iterator[Order]
             yield min(candidates, key=lambda entry: entry[0])[1]
 
 
-def _lookup(key: int, target: int, columns: Sequence[Column], table: np.ndarray, people: np.ndarray) -> Lookup | None:
-    n_keys, column = len(columns[key].values), columns[target]
-    known = (table[key] < n_keys) & np.isfinite(table[target])
-    keys = table[key, known].astype(int)
+def _filled(lookup: Lookup, column: Column, table: np.ndarray, people: np.ndarray) -> Lookup | None:
+    """The lookup with its table, or None if it does not hold. `column` is its target."""
+    target, n_keys, keys = lookup.target, math.prod(lookup.sizes), lookup.keys(table)
+    known = (keys >= 0) & np.isfinite(table[target])
+    keys = keys[known]
     distinct, codes, counts = np.unique(table[target, known], return_inverse=True, return_counts=True)
     if len(keys) < MIN_ROWS or len(distinct) > 3 * n_keys + 0.02 * len(keys):
         return None
@@ -195,17 +205,39 @@ def _lookup(key: int, target: int, columns: Sequence[Column], table: np.ndarray,
     entries = [float(value) if is_decided else None for value, is_decided in zip(distinct[usual], decided)]
     if len(set(entries) - {None}) < 2:
         return None
-    return Lookup(target, [key], entries, holds=1 - float(n_broken / n_decided), n_rows=int(n_decided))
+    return replace(lookup, table=entries, holds=1 - float(n_broken / n_decided), n_rows=int(n_decided))
+
+
+def _is_promising(lookup: Lookup, table: np.ndarray) -> bool:
+    """A quick screen, since pairs are many: rows with one key mostly share their target."""
+    cells = table[:, :SCREENED_ROWS]
+    keys, targets = lookup.keys(cells), cells[lookup.target]
+    known = (keys >= 0) & np.isfinite(targets)
+    keys, targets = keys[known], targets[known]
+    one_of_each = np.empty(math.prod(lookup.sizes))
+    one_of_each[keys] = targets
+    n_compared = len(keys) - np.count_nonzero(np.bincount(keys))
+    return bool(np.sum(one_of_each[keys] != targets) < (1 - MIN_DECIDED) * n_compared)
 
 
 def find_lookups(columns: Sequence[Column], table: np.ndarray, people: np.ndarray) -> Iterator[Lookup]:
     keys = [c for c, column in enumerate(columns) if isinstance(column, Categories) and len(column.values) > 1]
-    for target in reversed(range(len(columns))[-MAX_TARGETS:]):
+
+    def holding(target: int, choices: Iterable[Sequence[int]]) -> Iterator[Lookup]:
         n_distinct = len(np.unique(table[target]))
-        for key in sorted(_nearest(target, keys, NEARBY), key=lambda c: len(columns[c].values)):
-            could_decide = n_distinct <= 3 * len(columns[key].values) + 0.02 * table.shape[1]
-            if could_decide and (lookup := _lookup(key, target, columns, table, people)):
-                yield lookup
+        empty = [Lookup(target, list(sources), [], [len(columns[c].values) for c in sources]) for sources in choices]
+        for lookup in sorted(empty, key=lambda lookup: math.prod(lookup.sizes)):
+            n_keys = math.prod(lookup.sizes)
+            if n_distinct > 3 * n_keys + 0.02 * table.shape[1]:
+                continue
+            if len(lookup.sources) > 1 and (n_keys > MAX_COMBINATIONS or not _is_promising(lookup, table)):
+                continue
+            if filled := _filled(lookup, columns[target], table, people):
+                yield filled
+
+    for target in reversed(range(len(columns))[-MAX_TARGETS:]):
+        singles = list(holding(target, combinations(_nearest(target, keys, NEARBY), 1)))
+        yield from singles or holding(target, combinations(_nearest(target, keys, PAIRED), 2))
 
 
 def find_rules(columns: Sequence[Column], values: np.ndarray, people: np.ndarray) -> list[Rule]:
@@ -216,6 +248,7 @@ def find_rules(columns: Sequence[Column], values: np.ndarray, people: np.ndarray
         formulas = find_formulas(columns, table, people)
     lookups = list(find_lookups(columns, table, people))
     lookups.sort(key=lambda rule: rule.n_rows < NEARLY_ALL * np.isfinite(table[rule.members]).all(axis=0).sum())
+    lookups.sort(key=lambda rule: len(rule.sources))
     rules: dict[int, Rule] = {}
     for rule in (*formulas, *find_orders(columns, table), *lookups):
         if _can_join(rule, list(rules.values())):

@@ -42,9 +42,8 @@ def _of_unreadable(sheet: Sheet, c: int, text: str) -> str:
 def _of_rule(sheet: Sheet, rule: Rule, row: np.ndarray, c: int, expected: float) -> str:
     target, source = sheet.name(rule.target), sheet.name(rule.sources[0])
     if isinstance(rule, Lookup):
-        key = row[rule.sources[0]]
-        decided = _text(sheet, rule.target, float(rule.decided(key)))
-        return f"where {source} is {_text(sheet, rule.sources[0], key)}, {target} is {decided} in other rows"
+        keys = " and ".join(f"{sheet.name(key)} is {_text(sheet, key, row[key])}" for key in rule.sources)
+        return f"where {keys}, {target} is {_text(sheet, rule.target, float(rule.decided(row)))} in other rows"
     if isinstance(rule, Order):
         return f"{target} is {_duration(float(rule.remainder(row)))} before {source}"
     assert isinstance(rule, Formula)

@@ -56,7 +56,10 @@ class Equation(Rule):
 
 @dataclass
 class Formula(Equation):
-    """target = Σ sign · source + the product of the sources whose sign is 0 + one of a few amounts."""
+    """target = Σ sign · source + the product of the sources whose sign is 0 + one of a few amounts.
+
+    A sign may also be a unit, such as the 60 that turns hours into minutes.
+    """
 
     kind: ClassVar = "formula"
     signs: list[int]
@@ -83,7 +86,7 @@ class Formula(Equation):
             return np.round(self._sum(cells) + remainder + 1e-3 * 10.0**-self.decimals, self.decimals)
         term = cells[self.target] - remainder - self._sum(cells, without=column)
         if column not in self.factors:
-            return term * self.signs[self.sources.index(column)]
+            return term / self.signs[self.sources.index(column)]
         other = cells[sum(self.factors) - column]
         return term / np.where(other == 0, np.nan, other)
 
@@ -95,7 +98,8 @@ class Formula(Equation):
 
     def expression(self, columns: Sequence[Column]) -> str:
         terms = [" × ".join(str(columns[c].name) for c in self.factors)] if self.factors else []
-        terms += [str(columns[c].name) for c, sign in zip(self.sources, self.signs) if sign > 0]
+        terms += [f"{sign} × {columns[c].name}" for c, sign in zip(self.sources, self.signs) if sign > 1]
+        terms += [str(columns[c].name) for c, sign in zip(self.sources, self.signs) if sign == 1]
         subtracted = [f" − {columns[c].name}" for c, sign in zip(self.sources, self.signs) if sign < 0]
         return (" + ".join(terms) + "".join(subtracted)).strip()
 
@@ -139,21 +143,29 @@ class Order(Equation):
 
 @dataclass
 class Lookup(Rule):
-    """A category decides the target. `table` has the target's value for each category, or None where it varies."""
+    """A category or two decide the target. `table` has its value for each of their `keys`, or None where it varies."""
 
     kind: ClassVar = "lookup"
     table: list[float | None]
+    sizes: list[int]  # how many categories each source has
 
-    def decided(self, keys: np.ndarray) -> np.ndarray:
-        table = np.array([*self.table, None], float)
-        return table[np.nan_to_num(keys, nan=-1).astype(int)]
+    def keys(self, cells: ByColumn) -> np.ndarray:
+        """A number for each combination of the sources, and −1 where one is rare or missing."""
+        keys = np.zeros(())
+        for c, size in zip(self.sources, self.sizes):
+            keys = keys * size + np.where(cells[c] < size, cells[c], np.nan)
+        return np.nan_to_num(keys, nan=-1).astype(int)
+
+    def decided(self, cells: ByColumn) -> np.ndarray:
+        return np.array([*self.table, None], float)[self.keys(cells)]
 
     def broken(self, cells: ByColumn) -> np.ndarray:
-        decided = self.decided(cells[self.sources[0]])
+        decided = self.decided(cells)
         return np.abs(cells[self.target] - decided) > 1e-12 * np.abs(decided)
 
     def describe(self, columns: Sequence[Column]) -> str:
-        return f"{columns[self.sources[0]].name} decides {columns[self.target].name}"
+        sources = " and ".join(str(columns[c].name) for c in self.sources)
+        return f"{sources} {'decides' if len(self.sources) == 1 else 'decide'} {columns[self.target].name}"
 
 
 RULES = {rule.kind: rule for rule in (Formula, Order, Lookup)}

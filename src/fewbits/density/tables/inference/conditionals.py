@@ -106,7 +106,7 @@ class Conditionals:
 
     def _through(self, rule: Rule, c: int, rows: np.ndarray, cells: dict[int, np.ndarray]) -> Candidates:
         if isinstance(rule, Lookup):
-            return Candidates(rule.decided(cells[rule.sources[0]]), np.zeros((len(rows), 1)), True)
+            return Candidates(rule.decided(cells), np.zeros((len(rows), 1)), True)
         assert isinstance(rule, Equation)
         column = self.schema.columns[c]
         assert isinstance(column, Numbers)
@@ -156,7 +156,7 @@ def solves(rule: Rule, c: int, values: np.ndarray) -> np.ndarray:
     if isinstance(rule, Equation):
         return np.isfinite(rule.solve(c, values.T, np.zeros(len(values))))
     assert isinstance(rule, Lookup)
-    return (c == rule.target) & np.isfinite(rule.decided(values[:, rule.sources[0]]))
+    return (c == rule.target) & np.isfinite(rule.decided(values.T))
 
 
 def on_calendar(column: Numbers, dates: np.ndarray, calendar: np.ndarray) -> np.ndarray:

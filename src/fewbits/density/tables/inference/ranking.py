@@ -144,13 +144,26 @@ def worst_columns(terms: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(terms).all(axis=1), -1, np.nan_to_num(terms, nan=-1).argmax(axis=1))
 
 
-def _gain_from_repair(block: Block, rule: Rule, c: int) -> np.ndarray:
-    """In nats. A repair must mend the rule, and gains by any other that it mends: one slip is likelier than two."""
-    repaired, gains = block.repair(c)
+def _gain_in_other_rules(block: Block, rule: Rule, c: int, repaired: np.ndarray) -> np.ndarray:
+    """In nats, for those that a repair of column c mends, less those that it breaks: one slip is likelier than two."""
+    gains = np.zeros(len(repaired))
     for other in block.schema.rules_with[c]:
         if other is not rule:
             gains += other.rarity * (other.broken(block.values.T).astype(int) - other.broken(repaired.T))
-    return np.where(rule.broken(repaired.T), -np.inf, gains)
+    return gains
+
+
+def _gain_from_repair(block: Block, rule: Rule, source: int) -> np.ndarray:
+    """In nats. A repair must mend the rule."""
+    repaired, gains = block.repair(source)
+    return np.where(rule.broken(repaired.T), -np.inf, gains + _gain_in_other_rules(block, rule, source, repaired))
+
+
+def _support_for_target(block: Block, rule: Rule) -> np.ndarray:
+    """In nats: what it costs that no new value of the target mends this rule and keeps the others."""
+    repaired, _ = block.repair(rule.target)
+    cost = rule.rarity * rule.broken(repaired.T) - _gain_in_other_rules(block, rule, rule.target, repaired)
+    return cost.clip(min=0)
 
 
 def _shift_blame(block: Block, rule: Rule, broken: np.ndarray, terms: np.ndarray) -> None:
@@ -162,9 +175,10 @@ def _shift_blame(block: Block, rule: Rule, broken: np.ndarray, terms: np.ndarray
         return
     suspects = Block(block.schema, block.network, block.values[rows])
     gains = np.stack([_gain_from_repair(suspects, rule, c) for c in rule.sources], axis=1)
+    gains += _support_for_target(suspects, rule)[:, None]
     if isinstance(rule, Lookup):  # a slip is less likely to hit on one of many values than on one of few
-        key, target = (block.schema.columns[c] for c in rule.members)
-        gains -= max(0, np.log(n_choices(key) / n_choices(target)))
+        *of_keys, of_target = (n_choices(block.schema.columns[c]) for c in rule.members)
+        gains -= np.log(np.array(of_keys) / of_target).clip(min=0)
     shifted = gains.max(axis=1) > REPAIR_MARGIN
     rows, culprits = rows[shifted], np.array(rule.sources)[gains.argmax(axis=1)[shifted]]
     terms[rows, culprits] += terms[rows, rule.target]

@@ -54,10 +54,10 @@ def _next_cell(schema: Schema, formulas: list[Formula], trials: np.ndarray, most
     unknown = sorted({c for formula in formulas for c in formula.members if missing[c]})
     for c in unknown:
         if isinstance(rule := schema.rule_for.get(c), Lookup):
-            key = rule.sources[0]
-            if missing[key]:
-                return key, _options(schema.columns[key], most)
-            if np.isfinite(decided := rule.decided(cells[key])).any():
+            for key in rule.sources:
+                if missing[key]:
+                    return key, _options(schema.columns[key], most)
+            if np.isfinite(decided := rule.decided(cells)).any():
                 return c, decided
     for formula in formulas:
         if len(lacking := [c for c in formula.members if missing[c]]) == 1:
