@@ -126,7 +126,7 @@ def test_labels_for_validation_and_where_they_do_not_belong(command, fitted, tmp
     assert command("fit", "made", data, "--labels", "a", "--valid", data, "--max-epochs", 1, "--out", out)[0] == 0
     assert fb.load(out).trained_on_["names"][0] == "b"
     for arguments, message in (
-        (["fit", "made", data, "--labels", labels], "there are 300 items"),
+        (["fit", "made", data, "--labels", labels], "301 labels for 300 items"),
         (["fit", "made", data, "--labels", "nope"], "no column 'nope'"),
         (["fit", "made", data, "--labels", "nope.npy"], "no such file"),
         (["fit", "bayes-net", data, "--labels", "a"], "not BayesNet"),

@@ -152,3 +152,12 @@ def test_the_commands_on_a_folder(command, tmp_path):
     assert command("report", model, photos, "--out", tmp_path / "r")[0] == 0
     Image.fromarray(images[0, :3]).save(photos / "odd.png")
     assert "odd.png differs" in command("score", model, photos, "--out", tmp_path / "s.csv")[2]
+
+
+def test_the_default_epsilon_suits_the_levels_and_a_level_out_of_reach_is_named(caplog):
+    images = np.random.default_rng(0).integers(17, size=(400, 2, 2))
+    defence = fb.PixelDefend(fb.PixelCNN(8, 1, max_epochs=1).fit(images))
+    assert np.abs(defence.purify(images) - images).max() == 2
+    assert not defence.flag(images, level=0.01).any() and "nothing can be flagged at 0.01" in caplog.text
+    with pytest.raises(fb.InputError, match="Give an epsilon"):
+        fb.PixelDefend(fb.FVSBN(max_epochs=1).fit(images % 2)).purify(images % 2)

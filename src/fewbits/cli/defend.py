@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 import fewbits
-from fewbits.cli.inputs import density_items, load_model
+from fewbits.cli.inputs import density_items, image_names, load_model
 from fewbits.cli.options import CsvReading, Key, Overwrite
 from fewbits.io.outputs import claim, replacing
 from fewbits.runtime.errors import check_amount
@@ -17,7 +17,7 @@ def defend(
     /,
     *,
     out: Path,
-    epsilon: int = 32,
+    epsilon: int | None = None,
     level: float = 0.05,
     clean: Path | None = None,
     key: Key = None,
@@ -33,9 +33,9 @@ def defend(
     data
         A .npy or .npz file, or a folder of images.
     out
-        A .npz file, for the arrays purified, p_value and flagged.
+        A .npz file, for the arrays purified, p_value and flagged; and for a folder, files.
     epsilon
-        How far a value may move.
+        How far a value may move. By default an eighth of the levels: 32 of 256.
     level
         The share of clean images that may be flagged.
     clean
@@ -47,7 +47,11 @@ def defend(
         defence, (images, _) = fewbits.PixelDefend(density), density_items(data, key, density, reading=reading)
         if clean:
             defence.fit(density_items(clean, key, density, reading=reading)[0])
+        defence.check_level(level)
         purified, p_values = defence.purify(images, epsilon), defence.p_values(images)
+        arrays = {"purified": purified, "p_value": p_values, "flagged": p_values <= level}
+        if names := image_names(data):
+            arrays["files"] = np.array(names)
         with replacing(out) as temporary, temporary.open("wb") as file:
-            np.savez(file, purified=purified, p_value=p_values, flagged=p_values <= level)
+            np.savez(file, allow_pickle=False, **arrays)
     print(f"{np.sum(p_values <= level):,} of {len(images):,} images are flagged at level {level:g}")

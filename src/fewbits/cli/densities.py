@@ -11,7 +11,7 @@ from typing import Annotated
 import numpy as np
 from cyclopts import Parameter
 
-from fewbits.cli.inputs import density_items, is_of_tables, is_of_text, load_model
+from fewbits.cli.inputs import density_items, image_names, is_of_tables, is_of_text, load_model
 from fewbits.cli.labels import LabelReader, Labels, conditional, from_texts, label_file
 from fewbits.cli.options import FLAGS, CsvReading, Key, Lines, Overwrite, Reading, pairs
 from fewbits.density.arrays import ArrayDensity
@@ -79,6 +79,16 @@ def _given_labels(reader: LabelReader | None, items: Sequence) -> dict[str, np.n
     return {"labels": reader.read(len(items))} if reader else {}
 
 
+def _write_with_files(out: Path, columns: dict[str, np.ndarray], data: Path) -> None:
+    """A CSV file. For a folder of images, its last column names them."""
+    import pandas as pd  # slow to load
+
+    from fewbits.io.tabular.tables import write_table
+
+    names = image_names(data)
+    write_table(out, [pd.DataFrame(columns | ({"file": names} if names else {}))], separator=None)
+
+
 def score(
     model: ModelFile,
     data: Path,
@@ -126,7 +136,10 @@ def score(
             can_reuse = isinstance(density, ArrayDensity) and not given
             p_values = density.p_values_of(scores) if can_reuse else density.p_values(items)
             columns = {"log_probability": scores, "bits": -scores / np.log(2), "p_value": p_values}
-            write_array(out, np.column_stack(list(columns.values())), list(columns))
+            if isinstance(density, ArrayDensity) and out.suffix.lower() == ".csv" and image_names(data):
+                _write_with_files(out, columns, data)
+            else:
+                write_array(out, np.column_stack(list(columns.values())), list(columns))
             nats = -scores.sum()
     n_values = sum(map(len, items)) if isinstance(items, list) else items.size
     for unit, n in ("an item", len(items)), ("a value", n_values):
@@ -213,10 +226,6 @@ def predict(
     out
         A .csv file.
     """
-    import pandas as pd  # slow to load
-
-    from fewbits.io.tabular.tables import write_table
-
     density = conditional(load_model(model, "score_samples"))
     reader = LabelReader(labels, data, density, reading) if labels else None
     with claim(out, [model, data, label_file(labels)], overwrite=overwrite, suffixes=[".csv"]) as out:
@@ -225,8 +234,7 @@ def predict(
         probabilities = density.predict_proba(items)
         classes = probabilities.argmax(axis=1)
         shares = np.char.mod("%.6g", probabilities.max(axis=1))
-        table = pd.DataFrame({"label": np.asarray(density.classes_)[classes], "probability": shares})
-        write_table(out, [table], separator=None)
+        _write_with_files(out, {"label": np.asarray(density.classes_)[classes], "probability": shares}, data)
     if true_classes is not None:
         print(f"{np.mean(classes == true_classes):.2%} of {len(classes):,} labels are right")
 

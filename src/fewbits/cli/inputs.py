@@ -9,7 +9,7 @@ import fewbits
 from fewbits.cli.options import Reading
 from fewbits.estimator import Model
 from fewbits.io.arrays import CsvOptions, read_named
-from fewbits.io.images import is_pictures, read_stack
+from fewbits.io.images import is_pictures, picture_files, read_stack
 from fewbits.io.outputs import Json
 from fewbits.io.rows import Rows, checked_rows
 from fewbits.io.suffixes import EXCEL, NUMPY, PARQUET
@@ -65,6 +65,13 @@ def is_of_tables(model: Model) -> bool:
 
 def _is_images(data: Path) -> bool:
     return data.suffix.lower() not in PARQUET and is_pictures(data)
+
+
+def image_names(data: Path) -> list[str]:
+    """The files of a folder or a pattern of images, in the order in which they are read; or else nothing."""
+    if data.is_file() or not _is_images(data):
+        return []
+    return [(file.relative_to(data) if data.is_dir() else file).as_posix() for file in picture_files(data)]
 
 
 def dictionary_rows(

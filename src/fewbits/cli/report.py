@@ -3,8 +3,9 @@
 from pathlib import Path
 
 import fewbits
-from fewbits.cli.inputs import density_items, dictionary_rows, load_model
+from fewbits.cli.inputs import density_items, dictionary_rows, image_names, load_model
 from fewbits.cli.options import Key, Lines, Overwrite, Reading
+from fewbits.density.arrays import ArrayDensity
 from fewbits.dictionary.base import Dictionary
 from fewbits.io.outputs import claim
 from fewbits.lm.runs.folder import files_of
@@ -41,4 +42,5 @@ def report(
             rows, _ = density_items(data, key, fitted, lines=lines, reading=reading)
         else:
             rows, _ = dictionary_rows(data, key, fitted, REPORTED_PATCHES, reading=reading)
-        print(f"Open {fewbits.report(fitted, rows, out, overwrite=True)}")
+        names = image_names(data) if isinstance(fitted, ArrayDensity) else []
+        print(f"Open {fewbits.report(fitted, rows, out, names=names, overwrite=True)}")

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -96,11 +97,11 @@ def smallest_p_value(n_calibration: int, two_sided: bool = False) -> float:
     return min(1.0, (1 + two_sided) / (n_calibration + 1))
 
 
-def warn_if_unable_to_flag(n_calibration: int, two_sided: bool = False) -> None:
+def warn_if_unable_to_flag(n_calibration: int, two_sided: bool = False, level: float = LEVEL) -> None:
     smallest = smallest_p_value(n_calibration, two_sided)
-    if smallest > LEVEL:
+    if smallest > level:
         logging.getLogger("fewbits").warning(
-            f"p-values cannot fall below {smallest:.2g}, so nothing can be flagged at {LEVEL}: calibration has "
-            f"{n_calibration} of the {MIN_CALIBRATION * (1 + two_sided)} held-out items that it needs. "
+            f"p-values cannot fall below {smallest:.2g}, so nothing can be flagged at {level:g}: calibration has "
+            f"{n_calibration} of the {math.ceil((1 + two_sided) / level):,} held-out items that it needs. "
             "Fit on more data, or pass more ordinary items to calibrate()."
         )

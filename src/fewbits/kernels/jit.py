@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -12,16 +13,24 @@ import numba
 from numba.core import caching, event
 from numba.core.compiler import CompileResult
 
+from fewbits.runtime import clock
+
 Compiled = Callable[..., Any]  # Numba is untyped, and takes scalars of any width
 
 # No other fast-math flag: comparisons with NaN and infinity must keep their meaning.
 _OPTIONS = {"nogil": True, "fastmath": {"reassoc", "contract"}, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
-class _Announcer(event.Listener):
+class _Watcher(event.Listener):
+    """Numba compiles one function at a time, and its helpers within that."""
+
     announced = False
+    depth, began = 0, 0.0
 
     def on_start(self, compilation: event.Event) -> None:
+        if not self.depth:
+            self.began = time.perf_counter()
+        self.depth += 1
         if not self.announced and compilation.data["dispatcher"].py_func.__module__.startswith("fewbits."):
             self.announced = True
             logging.getLogger("fewbits").warning(
@@ -29,10 +38,12 @@ class _Announcer(event.Listener):
             )
 
     def on_end(self, compilation: event.Event) -> None:
-        pass
+        self.depth -= 1
+        if not self.depth:
+            clock.discount(time.perf_counter() - self.began)
 
 
-event.register("numba:compile", _Announcer())
+event.register("numba:compile", _Watcher())
 
 
 @cache

@@ -13,6 +13,7 @@ from fewbits.density.calibration import LEVEL, smallest_p_value
 from fewbits.density.conditional import ClassConditional
 from fewbits.reports.page import ACCENT, GREY, plot, render
 from fewbits.reports.sheets import item_shape, sheet
+from fewbits.runtime.errors import InputError
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -139,9 +140,11 @@ class _Page:
         return sheet(shades[None].repeat(line_height, axis=1).repeat(cell_width, axis=2), label, columns=1)
 
 
-def density_page(model: ArrayDensity, X: ArrayLike) -> str:
+def density_page(model: ArrayDensity, X: ArrayLike, names: Sequence[str] = ()) -> str:
     page = _Page(model, X)
     n_rows, width = page.rows.shape
+    if len(names) not in (0, n_rows):
+        raise InputError(f"names has {len(names):,} entries, but there are {n_rows:,} items.")
     n_samples = int(np.clip(model.walk_block_rows(), SHEET_ITEMS, COMPARED))
     samples = model.sample(n_samples, 0).reshape(n_samples, -1)
     unlikely, too_likely = page.tails()
@@ -153,6 +156,7 @@ def density_page(model: ArrayDensity, X: ArrayLike) -> str:
         n_classes=model.n_classes if isinstance(model, ClassConditional) else 0,
         fitted_on=model.trained_on_.get("file"),
         noun=noun,
+        names=list(names),
         n_rows=n_rows,
         width=width,
         nats=-page.scores.mean(),

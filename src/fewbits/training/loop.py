@@ -1,6 +1,5 @@
 """The one loop that trains by gradient: batches, the budget, history, progress and checkpoints."""
 
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from math import ceil
@@ -12,6 +11,7 @@ import numpy as np
 from fewbits.io.model_files import digest, load_arrays
 from fewbits.io.outputs import Location
 from fewbits.io.rows import Rows
+from fewbits.runtime import clock
 from fewbits.runtime.memory import gpu_memory, keep_freed_memory
 from fewbits.runtime.progress import console, progress
 from fewbits.runtime.threads import serial_blas, stop_if_abandoned
@@ -103,7 +103,7 @@ def train[L: Learner](
         if verbose:
             console.print(f"Resuming from {checkpoint}, at step {position.step:,}.")
     ranks.require_alike(lambda: digest([name, position.seed, position.step]), "data, options or checkpoint")
-    began = time.monotonic() - position.seconds
+    began = clock.now() - position.seconds
     n_batches = position.n_batches
 
     def done() -> float:
@@ -113,7 +113,7 @@ def train[L: Learner](
     keep_freed_memory()
     with serial_blas(), progress("Training", verbose, done()) as update:
         learner, state = start(position.seed, state), None
-        next_save = time.monotonic() + CHECKPOINT_SECONDS
+        next_save = clock.now() + CHECKPOINT_SECONDS
         batch, note = None, ""
         while done() < 1:
             epoch, number = divmod(position.step, n_batches)
@@ -123,7 +123,7 @@ def train[L: Learner](
             for figure, value in learner.step(batch(*bounds), done()).items():
                 position.sums[figure] = position.sums.get(figure, 0) + value
             position.step += 1
-            position.seconds = time.monotonic() - began
+            position.seconds = clock.now() - began
             if budget.seconds:  # every rank must stop at the same step
                 position.seconds = ranks.broadcast(position.seconds)
             if number + 1 == n_batches or done() >= 1:
@@ -134,9 +134,9 @@ def train[L: Learner](
                 note = ", ".join([f"epoch {epoch + 1}", *(f"{name} {value:.5g}" for name, value in figures.items())])
             update(min(done(), 1), note)
             stop_if_abandoned()
-            now = time.monotonic()
+            now = clock.now()
             if store and store.is_due(now >= next_save):
                 position.sums = {name: float(total) for name, total in position.sums.items()}
                 store.save(position.step, asdict(position), learner.state())
-                next_save = time.monotonic() + max(CHECKPOINT_SECONDS, (time.monotonic() - now) / CHECKPOINT_SHARE)
+                next_save = clock.now() + max(CHECKPOINT_SECONDS, (clock.now() - now) / CHECKPOINT_SHARE)
     return learner, position.history

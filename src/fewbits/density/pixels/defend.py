@@ -12,11 +12,19 @@ from fewbits.density.values import as_int32
 from fewbits.density.walk import walk
 from fewbits.runtime.errors import InputError, check_amount, check_count
 
+EPSILON_SHARE = 1 / 8  # of the levels
+
 
 def _typicality(reference: np.ndarray, measures: np.ndarray) -> np.ndarray:
     """The two-sided rank among sorted reference measures. It goes on falling beyond their range, to break ties."""
     overshoot = np.abs(measures - measures.clip(reference[0], reference[-1])) / (np.ptp(reference) or 1)
     return np.log(p_values_among(reference, measures, two_sided=True)) - overshoot
+
+
+def _default_epsilon(n_levels: int) -> int:
+    if not (epsilon := int(EPSILON_SHARE * n_levels)):
+        raise InputError(f"with {n_levels} levels, even a move of one may replace the picture. Give an epsilon.")
+    return epsilon
 
 
 class PixelDefend(BaseEstimator):
@@ -75,18 +83,30 @@ class PixelDefend(BaseEstimator):
 
     def flag(self, images: ArrayLike, level: float = 0.05) -> np.ndarray:
         """True for unusual images, and for at most this share of clean ones."""
-        check_amount("level", level)
+        self.check_level(level)
         return self.p_values(images) <= level
 
-    def purify(self, images: ArrayLike, epsilon: int = 32) -> np.ndarray:
-        """Move each value in turn to the likeliest within ±epsilon of it, given those already moved."""
-        check_count("epsilon", epsilon, least=0)
+    def check_level(self, level: float) -> None:
+        """Say so if no p-value can fall to it."""
+        check_amount("level", level)
+        if "calibration_" in vars(self):
+            warn_if_unable_to_flag(len(self.calibration_), level=level)
+        elif "calibration_" in vars(model := self._density()):
+            warn_if_unable_to_flag(len(model.calibration_), model.is_of_images, level)
+
+    def purify(self, images: ArrayLike, epsilon: int | None = None) -> np.ndarray:
+        """Move each value in turn to the likeliest within ±epsilon of it, given those already moved.
+
+        By default that is an eighth of the levels: 32 of 256.
+        """
+        check_count("epsilon", epsilon, least=0, optional=True)
         model = self._density()
         rows, shape = model.check_items(images)
+        reach = _default_epsilon(int(model.n_values_.max())) if epsilon is None else epsilon
 
         def purify_block(values: np.ndarray, block: slice, generator: np.random.Generator) -> None:
             def choose(column: int, logits: np.ndarray) -> np.ndarray:
-                too_far = np.abs(np.arange(logits.shape[1]) - values[:, column, None]) > epsilon
+                too_far = np.abs(np.arange(logits.shape[1]) - values[:, column, None]) > reach
                 values[:, column] = np.where(too_far, -np.inf, logits).argmax(axis=1)
                 return values[:, column].copy()
 

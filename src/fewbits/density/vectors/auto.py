@@ -1,7 +1,6 @@
 """Searching for models, settings and orders, and mixing the best."""
 
 import threading
-import time
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import NamedTuple, cast
 
@@ -19,6 +18,7 @@ from fewbits.density.vectors.made import MADE
 from fewbits.density.vectors.mixture import Mixture, mixing_weights
 from fewbits.density.vectors.nade import NADE
 from fewbits.estimator import options
+from fewbits.runtime import clock
 from fewbits.runtime.errors import InputError, check_amount, check_count
 from fewbits.runtime.progress import progress
 from fewbits.runtime.threads import map_blocks
@@ -118,7 +118,7 @@ class AutoDensity(Mixture):
     def _attempt(self, number: int, trials: list[Trial], data: TrainingData, deadline: float) -> Result | None:
         generator = np.random.default_rng([data.seed, 3, number])
         model = self._candidate(number, trials, generator)
-        began = time.monotonic()
+        began = clock.now()
         typical_seconds = np.median([result.seconds for result in _network_results(trials)] or [0])
         if model is None or (number and deadline - began <= typical_seconds / 3):
             return None
@@ -126,17 +126,17 @@ class AutoDensity(Mixture):
             limit = min(deadline - began, TRIAL_SHARE * self.max_seconds)
             model.set_params(max_seconds=max(limit, 1e-3), device=self.device)
         model.fit_split(replace(data, seed=int(generator.integers(2**31)), checkpoint=None), self.n_values_)
-        return Result(model, model.log_probability(data.valid), time.monotonic() - began)
+        return Result(model, model.log_probability(data.valid), clock.now() - began)
 
     def _learn(self, data: TrainingData) -> None:
-        began = time.monotonic()
+        began = clock.now()
         trials = [Trial() for _ in range(self.max_models)]
 
         def run(block: slice) -> None:
             trial = trials[block.start]
             try:
                 trial.result = self._attempt(block.start, trials, data, began + 0.98 * self.max_seconds)
-                update(min(1, max((time.monotonic() - began) / self.max_seconds, block.stop / len(trials))))
+                update(min(1, max((clock.now() - began) / self.max_seconds, block.stop / len(trials))))
             finally:
                 trial.is_over.set()
 
