@@ -17,9 +17,8 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("out", help="the picture to write")
 parser.add_argument("--data", type=Path, default=Path("/usr/share/datasets/fashion-mnist"), help="the four IDX files")
 parser.add_argument("--model", type=Path, default=Path("fashion.safetensors"), help="trained and saved if absent")
-parser.add_argument("--seconds", type=float, default=600, help="to train the PixelCNN for")
+parser.add_argument("--seconds", type=float, default=300, help="to train the PixelCNN for")
 parser.add_argument("-n", type=int, default=500, help="test images to attack")
-parser.add_argument("--epsilon", type=int, default=72, help="of purification; chosen on training images")
 parser.add_argument("--steps", type=int, default=40, help="of PGD; BPDA takes a quarter as many")
 options = parser.parse_args()
 
@@ -63,11 +62,6 @@ def attack(images, labels, epsilon, steps, defence=lambda images: images):
     return attacked.astype(np.uint8)
 
 
-def purify(images):
-    """Only those that are flagged, as in the paper's adaptive defence. That allows a wider ε."""
-    return np.where(defence.flag(images)[:, None, None], defence.purify(images, options.epsilon), images)
-
-
 def accuracy(images):
     return f"{(classifier(inputs(images)).argmax(1) == labels).float().mean():.1%}"
 
@@ -86,20 +80,21 @@ cases = {"clean": clean}
 for epsilon in 8, 25:
     cases[f"FGSM, ε = {epsilon}"] = attack(clean, labels, epsilon, 1)
     cases[f"PGD, ε = {epsilon}"] = attack(clean, labels, epsilon, options.steps)
-cases["BPDA, ε = 25"] = attack(clean, labels, 25, -(-options.steps // 4), purify)
+cases["BPDA, ε = 25"] = attack(clean, labels, 25, -(-options.steps // 4), defence.purify)
 
 figure = Figure(figsize=(11, 3.8), layout="constrained")
 histogram, sheet = figure.subplots(1, 2)
 print(
-    "| images | AUROC, likelihood | AUROC, with excess | accuracy | all purified, ε = 32 | flagged purified |\n"
+    "| images | AUROC, likelihood | AUROC, with excess | accuracy | purified, ε = 32 | purified, by default |\n"
     + "|---" * 6
     + "|"
 )
 shown = []
 for name, images in cases.items():
-    scores, purified, odd = model.score_samples(images), purify(images), np.arange(len(test) + len(images)) >= len(test)
+    scores, purified = model.score_samples(images), defence.purify(images)
+    odd = np.arange(len(test) + len(images)) >= len(test)
     aurocs = [f"{roc_auc_score(odd, -np.r_[p, own.p_values(images)]):.3f}" for own, p in clean_p.items()]
-    accuracies = map(accuracy, (images, defence.purify(images), purified))
+    accuracies = map(accuracy, (images, defence.purify(images, 32), purified))
     print("|", " | ".join([name, *aurocs, *accuracies]), "|", flush=True)
     histogram.hist(-scores / np.log(2) / images[0].size, 30, histtype="step", label=name)
     shown += [images[:8], purified[:8]] if name in ("clean", "PGD, ε = 25") else []

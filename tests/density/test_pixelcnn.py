@@ -155,9 +155,10 @@ def test_the_commands_on_a_folder(command, tmp_path):
 
 
 def test_the_default_epsilon_suits_the_levels_and_a_level_out_of_reach_is_named(caplog):
-    images = np.random.default_rng(0).integers(17, size=(400, 2, 2))
+    images = np.random.default_rng(0).integers(17, size=(1000, 2, 2))
     defence = fb.PixelDefend(fb.PixelCNN(8, 1, max_epochs=1).fit(images))
-    assert np.abs(defence.purify(images) - images).max() == 2
+    moves, flagged = np.abs(defence.purify(images) - images), defence.flag(images)
+    assert moves[~flagged].max() == 2 and moves[flagged].max() == 4
     assert not defence.flag(images, level=0.01).any() and "nothing can be flagged at 0.01" in caplog.text
     with pytest.raises(fb.InputError, match="Give an epsilon"):
         fb.PixelDefend(fb.FVSBN(max_epochs=1).fit(images % 2)).purify(images % 2)

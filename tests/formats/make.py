@@ -61,7 +61,10 @@ def models():
     }.items()
     yield from {"rnn": fb.RNN(width=2, **brief), "transformer": fb.Transformer(4, 1, heads=1, **brief)}.items()
     yield "pixelcnn", fb.PixelCNN(2, 1, **brief)
-    yield from {"labelled-made": fb.MADE((3,), **brief), "labelled-pixelcnn": fb.PixelCNN(2, 1, **brief)}.items()
+    yield from {
+        "labelled-made": fb.MADE((3,), **brief),
+        "labelled-pixelcnn": fb.PixelCNN(2, 1, lstm_width=2, **brief),
+    }.items()
     for kind in "topk", "relu", "batchtopk", "jumprelu", "matryoshka":
         yield kind, fb.SparseAutoencoder(6, 2, kind, **brief)
     yield "transcoder", fb.Transcoder(6, 2, "jumprelu", **brief)

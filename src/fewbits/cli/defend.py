@@ -35,7 +35,7 @@ def defend(
     out
         A .npz file, for the arrays purified, p_value and flagged; and for a folder, files.
     epsilon
-        How far a value may move. By default an eighth of the levels: 32 of 256.
+        How far a value may move. By default an eighth of the levels, 32 of 256, and twice that where p ≤ 0.05.
     level
         The share of clean images that may be flagged.
     clean

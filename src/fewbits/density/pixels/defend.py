@@ -13,6 +13,7 @@ from fewbits.density.walk import walk
 from fewbits.runtime.errors import InputError, check_amount, check_count
 
 EPSILON_SHARE = 1 / 8  # of the levels
+FLAGGED_FACTOR = 2  # a wider reach undoes more of an attack, but would harm clean images
 
 
 def _typicality(reference: np.ndarray, measures: np.ndarray) -> np.ndarray:
@@ -97,16 +98,19 @@ class PixelDefend(BaseEstimator):
     def purify(self, images: ArrayLike, epsilon: int | None = None) -> np.ndarray:
         """Move each value in turn to the likeliest within ±epsilon of it, given those already moved.
 
-        By default that is an eighth of the levels: 32 of 256.
+        By default that is an eighth of the levels, 32 of 256, and twice that in an image that is flagged.
         """
         check_count("epsilon", epsilon, least=0, optional=True)
         model = self._density()
         rows, shape = model.check_items(images)
-        reach = _default_epsilon(int(model.n_values_.max())) if epsilon is None else epsilon
+        if epsilon is None:
+            reaches = _default_epsilon(int(model.n_values_.max())) * np.where(self.flag(rows), FLAGGED_FACTOR, 1)
+        else:
+            reaches = np.full(len(rows), epsilon)
 
         def purify_block(values: np.ndarray, block: slice, generator: np.random.Generator) -> None:
             def choose(column: int, logits: np.ndarray) -> np.ndarray:
-                too_far = np.abs(np.arange(logits.shape[1]) - values[:, column, None]) > reach
+                too_far = np.abs(np.arange(logits.shape[1]) - values[:, column, None]) > reaches[block, None]
                 values[:, column] = np.where(too_far, -np.inf, logits).argmax(axis=1)
                 return values[:, column].copy()
 

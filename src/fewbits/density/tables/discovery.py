@@ -3,7 +3,8 @@
 1. Formulas: for each column of numbers, grow the sum of others that leaves the narrowest remainder. Keep it if that
    remainder is one of a few amounts.
 2. Orders: give each date the nearest other date that it nearly always follows.
-3. Lookups: give each column the coarsest category that decides it, or else one that does in most rows, or a pair.
+3. Lookups: give each column the coarsest category that decides it, or else one that does in most rows. Give a
+   number a pair of categories, if no one alone will do.
 
 A column is the target of one rule at most, and no column depends on itself.
 """
@@ -237,7 +238,10 @@ def find_lookups(columns: Sequence[Column], table: np.ndarray, people: np.ndarra
 
     for target in reversed(range(len(columns))[-MAX_TARGETS:]):
         singles = list(holding(target, combinations(_nearest(target, keys, NEARBY), 1)))
-        yield from singles or holding(target, combinations(_nearest(target, keys, PAIRED), 2))
+        yield from singles
+        # A category that two others decide is filled better by the network, which does not build on guessed keys.
+        if not singles and isinstance(columns[target], Numbers):
+            yield from holding(target, combinations(_nearest(target, keys, PAIRED), 2))
 
 
 def find_rules(columns: Sequence[Column], values: np.ndarray, people: np.ndarray) -> list[Rule]:
