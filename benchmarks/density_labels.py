@@ -37,7 +37,7 @@ def trained_judge(images, labels):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="holds mnist.npz")
-    parser.add_argument("--seconds", type=float, default=240, help="for PixelCNN")
+    parser.add_argument("--seconds", type=float, default=480, help="for PixelCNN")
     parser.add_argument("--tested", type=int, default=10_000, help="how many test images to classify")
     options = parser.parse_args()
     mnist = np.load(options.data / "mnist.npz")
