@@ -88,10 +88,8 @@ def test_units_and_pairs_of_keys_are_found_kept_and_blamed_rightly(tmp_path):
     assert {"start and end decide miles", "due = 100 × hour + minute"} <= set(model.rules_.rule)
     sampled = model.sample(200, 0)
     assert sampled.due.equals(100 * sampled.hour + sampled.minute)
-    assert (
-        len(sampled[["start", "end", "miles"]].astype(object).merge(table[["start", "end", "miles"]].drop_duplicates()))
-        == 200
-    )
+    routes = table[["start", "end", "miles"]].drop_duplicates()
+    assert len(sampled[routes.columns].astype(object).merge(routes)) == 200
     for columns in ["miles", "hour"], ["end", "minute"]:
         assert (model.impute(table[:50].assign(**dict.fromkeys(columns))) == table[:50]).all(axis=None)
 
