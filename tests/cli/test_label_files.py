@@ -29,6 +29,7 @@ def folder(tmp_path):
     "save",
     [
         lambda path: TABLE.to_csv(path),
+        lambda path: TABLE.assign(**{"": ""}).to_csv(path, index=False),
         lambda path: TABLE[::-1].to_csv(path, index=False, header=False, sep=";"),
         lambda path: TABLE[["label"]].assign(id=range(24)).to_csv(path, index=False),
     ],
@@ -44,6 +45,7 @@ def test_a_folders_labels_go_by_file_name(command, model, folder, tmp_path, save
     ("table", "message"),
     [
         (TABLE[["label"]], "could have 10.png before 2.png"),
+        (TABLE.assign(note="seen"), "has 3 columns"),
         (TABLE.drop(5), "0 lines for 5.png"),
         (pd.concat([TABLE, TABLE[7:8]]), "2 lines for 7.png"),
     ],

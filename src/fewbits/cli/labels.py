@@ -65,6 +65,10 @@ def _texts(column: "pd.Series") -> list[str]:
     return column.astype("string").fillna("").tolist()
 
 
+def _without_empty_columns(table: "pd.DataFrame") -> "pd.DataFrame":
+    return table.loc[:, [any(_texts(column)) for _, column in table.items()]]
+
+
 def _without_row_numbers(table: "pd.DataFrame") -> "pd.DataFrame":
     """pandas writes them first, under no name."""
     is_numbered = _texts(table.iloc[:, 0]) == ["", *map(str, range(len(table) - 1))]
@@ -137,13 +141,14 @@ class LabelReader:
         if path.suffix.lower() in NUMPY:
             _require_one_order(path, names)
             return read_array(path)
-        whole = _table(path, reading, header=False)
+        whole = _without_empty_columns(_table(path, reading, header=False))
         table = _without_row_numbers(whole)
         if names and table.shape[1] == 2:
             return _by_file_name(path, table, names)
+        labels = _of_column(path, table)
         _require_one_order(path, names)
         self.may_have_header = table is whole
-        return _of_column(path, table)
+        return labels
 
     def _take_column(self, name: str, data: Path, reading: CsvOptions) -> list[str]:
         from fewbits.io.tabular.names import places_of
