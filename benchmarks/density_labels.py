@@ -4,12 +4,12 @@ A small convolutional classifier, trained on the real digits, judges the samples
 """
 
 import argparse
-import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
-from harness import header, row
+from harness import header, row, timed
 from torch import nn
 
 import fewbits as fb
@@ -48,11 +48,11 @@ if __name__ == "__main__":
     print(f"The judge is right on {np.mean(judge(X_test) == y_test):.1%} of the test images.\n")
     header("model", "seconds to fit", "nats given the label", "accuracy", "samples of their class")
     for model in fb.PixelCNN(max_seconds=options.seconds), fb.NADE(max_epochs=5), fb.MADE(max_epochs=5):
-        began = time.perf_counter()
-        model.set_params(random_state=0).fit(X[:-400], X_valid=X[-400:], labels=y[:-400], valid_labels=y[-400:])
+        model.set_params(random_state=0)
+        seconds, _ = timed(partial(model.fit, X[:-400], X_valid=X[-400:], labels=y[:-400], valid_labels=y[-400:]))
         row(
             type(model).__name__,
-            f"{time.perf_counter() - began:.0f}",
+            f"{seconds:.0f}",
             f"{-model.score(X_test, labels=y_test):.2f}",
             f"{np.mean(model.predict(X_test) == y_test):.1%}",
             f"{np.mean(judge(model.sample(len(asked), 0, labels=asked)) == asked):.1%}",

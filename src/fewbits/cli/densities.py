@@ -79,13 +79,12 @@ def _given_labels(reader: LabelReader | None, items: Sequence) -> dict[str, np.n
     return {"labels": reader.read(len(items))} if reader else {}
 
 
-def _write_with_files(out: Path, columns: dict[str, np.ndarray], data: Path) -> None:
-    """A CSV file. For a folder of images, its last column names them."""
+def _write_with_files(out: Path, columns: dict[str, np.ndarray], names: list[str]) -> None:
+    """A CSV file, whose last column has the names of the images, if there are any."""
     import pandas as pd  # slow to load
 
     from fewbits.io.tabular.tables import write_table
 
-    names = image_names(data)
     write_table(out, [pd.DataFrame(columns | ({"file": names} if names else {}))], separator=None)
 
 
@@ -136,8 +135,8 @@ def score(
             can_reuse = isinstance(density, ArrayDensity) and not given
             p_values = density.p_values_of(scores) if can_reuse else density.p_values(items)
             columns = {"log_probability": scores, "bits": -scores / np.log(2), "p_value": p_values}
-            if isinstance(density, ArrayDensity) and out.suffix.lower() == ".csv" and image_names(data):
-                _write_with_files(out, columns, data)
+            if isinstance(density, ArrayDensity) and out.suffix.lower() == ".csv" and (names := image_names(data)):
+                _write_with_files(out, columns, names)
             else:
                 write_array(out, np.column_stack(list(columns.values())), list(columns))
             nats = -scores.sum()
@@ -234,7 +233,8 @@ def predict(
         probabilities = density.predict_proba(items)
         classes = probabilities.argmax(axis=1)
         shares = np.char.mod("%.6g", probabilities.max(axis=1))
-        _write_with_files(out, {"label": np.asarray(density.classes_)[classes], "probability": shares}, data)
+        columns = {"label": np.asarray(density.classes_)[classes], "probability": shares}
+        _write_with_files(out, columns, image_names(data))
     if true_classes is not None:
         print(f"{np.mean(classes == true_classes):.2%} of {len(classes):,} labels are right")
 
