@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from fewbits.sae.transcoder import Transcoder as Transcoder
     from fewbits.training.ranks import joined as joined
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _HOMES = {
     "TableModel": "density.tables.model",
