@@ -1,6 +1,7 @@
 """Whether texts are people's names: by their form, or by Faker's lists of names in many languages."""
 
 import re
+import unicodedata
 from functools import cache
 from importlib import import_module
 from pkgutil import iter_modules
@@ -14,6 +15,9 @@ FORMS = (
     r"[王李張张刘劉陈陳杨楊黄黃赵趙吴吳周徐孙孫马馬朱胡郭何林高罗羅郑鄭梁谢謝宋唐许許韩韓冯馮邓鄧曹彭曾肖田董潘袁蔡].{1,2}",
     r"(佐藤|鈴木|高橋|田中|伊藤|渡辺|山本|中村|小林|加藤|吉田|山田).{0,4}|[김이박최정강조윤장임한오서신권]..",
 )
+PARTICLES = frozenset("al bin da das de del della den der di do dos du el la le mac mc te ten ter van von zu".split())  # noqa: SIM905
+STROKED = str.maketrans("łøđı", "lodi")  # letters that Unicode does not take apart
+LONGEST_NAME = 40
 CODE = r"[A-Z]{1,3}|[a-z]{1,2}"
 # In a table these are far more often a category than a name.
 EVERYDAY_WORDS = frozenset(
@@ -21,7 +25,7 @@ EVERYDAY_WORDS = frozenset(
     spring summer autumn fall winter january february march april may june july august september october november
     december monday tuesday wednesday thursday friday saturday sunday sun day night low high small large long short
     little young old new good fair best poor male female man child cash card check sales english french german
-    wood glass stone brick steel cotton snow rain storm""".split()  # noqa: SIM905
+    wood glass stone brick steel cotton snow rain storm urban rural""".split()  # noqa: SIM905
 )
 
 
@@ -44,12 +48,41 @@ def _listed() -> frozenset[str]:
     return frozenset(faker_lists("person", "(first|last).*names") - places - EVERYDAY_WORDS)
 
 
-def _is_run_together(word: str) -> bool:
-    """Such as andreaanderson, or aanderson. Short names turn up inside too many ordinary words."""
-    if len(word) > 6 and word[1:] in _listed():
+def _plain(text: str) -> str:
+    """As in a login: no accents, spaces or other marks."""
+    return "".join(filter(str.isalpha, unicodedata.normalize("NFKD", text.translate(STROKED))))
+
+
+@cache
+def _plainly_listed() -> frozenset[str]:
+    return frozenset(map(_plain, _listed()))
+
+
+def _is_surname(word: str) -> bool:
+    """Perhaps after particles, or the second of two names."""
+    listed = _plainly_listed()
+    if len(word) > 2 and word in listed:
         return True
-    halves = ((word[:i], word[i:]) for i in range(3, min(len(word), 30) - 3))
-    return len(word) > 7 and any(first in _listed() and last in _listed() for first, last in halves)
+    starts = (i for i in range(2, len(word) - 2) if word[:i] in PARTICLES or (i > 3 and word[:i] in listed))
+    return any(len(word) - i > 3 and _is_surname(word[i:]) for i in starts)
+
+
+def _likeness_run_together(word: str) -> float:
+    """Such as andreaanderson, jandevries or aanderson. Short names turn up inside too many ordinary words.
+
+    If only one end is a listed name it counts by half, as it would with a space.
+    """
+    word, listed = _plain(word) if word.replace("'", "").isalpha() else "", _plainly_listed()
+    if not 6 < len(word) <= LONGEST_NAME:
+        return 0.0
+    if word in listed or word[1:] in listed:
+        return 1.0
+    halves = [(word[:i], word[i:]) for i in range(3, len(word) - 3)] if len(word) > 7 else []
+    if any(first in listed and _is_surname(last) for first, last in halves):
+        return 1.0
+    return 0.5 * any(
+        (len(first) > 3 and first in listed) or (len(last) > 4 and last in listed) for first, last in halves
+    )
 
 
 def _words(text: str) -> list[str]:
@@ -68,7 +101,7 @@ def _likeness(text: str, min_words: int) -> float:
     if re.fullmatch(CODE, text) or not words:
         return 0.0
     if len(words) == 1 and words[0] not in _listed():
-        return float(_is_run_together(words[0]))
+        return _likeness_run_together(words[0])
     return sum(word in _listed() for word in words) / max(len(words), min_words)
 
 
