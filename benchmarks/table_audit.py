@@ -144,6 +144,35 @@ def weather(data):
     }
 
 
+def loans(data):
+    columns = "annual_income homeownership loan_purpose loan_amount term interest_rate installment grade sub_grade"
+    columns += " balance paid_total paid_principal paid_interest paid_late_fees"
+    table = pd.read_csv(data / "tables/loans.csv")[columns.split()].sample(3000, random_state=0)
+    return table.reset_index(drop=True), {
+        "instalment × 1.1": changed("installment", lambda amount: round(amount * 1.1, 2)),
+        "interest + 5": changed("interest_rate", lambda rate: round(rate + 5, 2)),
+        "the wrong term": replaced("term"),
+        "the wrong grade": replaced("grade"),
+        "balance and total swapped": swapped("balance", "paid_total"),
+        "total + 100": changed("paid_total", lambda total: round(total + 100, 2)),
+        "a typo": misspelt("loan_purpose"),
+        "amount × 10": changed("loan_amount", lambda amount: amount * 10),
+    }
+
+
+def cities(data):
+    return pd.read_csv(data / "tables/cities.csv", na_values="T"), {
+        "the wrong month": replaced("month"),
+        "the wrong day": replaced("day"),
+        "the wrong year": replaced("year"),
+        "temperature + 10": changed("avg_temp", lambda degrees: degrees + 10),
+        "high and low swapped": swapped("high_temp", "low_temp"),
+        "pressure ÷ 10": changed("avg_hg", lambda inches: round(inches / 10, 2)),
+        "a typo": misspelt("city"),
+        "dew point − 10": changed("avg_dewpt", lambda degrees: degrees - 10),
+    }
+
+
 def titanic(data):
     return pd.read_csv(data / "tables/titanic.csv"), {
         "fare × 100": changed("fare", lambda fare: fare * 100),
@@ -173,7 +202,7 @@ def plant(table, errors, seed):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="holds tables/NAME.csv")
-    tables = ["taxis", "adult", "orders", "titanic", "flights", "diamonds", "weather"]
+    tables = ["taxis", "adult", "orders", "titanic", "flights", "diamonds", "weather", "loans", "cities"]
     parser.add_argument("--tables", nargs="+", default=tables)
     parser.add_argument("--seed", type=int, default=10, help="for the errors")
     options = parser.parse_args()

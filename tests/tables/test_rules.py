@@ -247,3 +247,54 @@ def test_the_page(model, page, tmp_path):
     expect(page.locator("#samples tr")).to_have_count(7)
     real, sampled = page.locator(".bars small").last.inner_text().split(" / ")  # of missing ratings
     assert abs(int(real) - 30) < 6 and abs(int(sampled) - 30) < 6
+
+
+def checkups(n, seed):
+    rng = np.random.default_rng(seed)
+    seen = pd.Timestamp("2021-01-01", tz="UTC") + pd.to_timedelta(rng.integers(2 * 365 * 1440, size=n), "min")
+    local = seen.tz_convert("Europe/Berlin")
+    table = pd.DataFrame({"seen": seen, "year": local.year, "month": local.month, "hour": local.hour})
+    table["weekday"] = local.day_name()
+    table["metres"] = rng.normal(1.72, 0.09, n).round(2)
+    table["kilos"] = (table.metres**2 * rng.lognormal(3.2, 0.15, n)).round(1)
+    return table.assign(bmi=(table.kilos / table.metres**2).round(1))
+
+
+def test_parts_of_dates_and_curves_are_found_kept_and_explained(tmp_path):
+    train, test = checkups(600, 0), checkups(60, 1)
+    train.loc[:2, "kilos"] *= 10
+    fb.TableModel(width=32, max_epochs=3, random_state=0).fit(train).save(tmp_path / "model")
+    model = fb.load(tmp_path / "model")
+    assert sorted(model.rules_.kind) == ["calendar"] * 4 + ["curve"]
+    assert "hour is the hour of seen in Europe/Berlin" in set(model.rules_.rule)
+
+    given = model.sample(60, 0, given={"month": 2, "hour": 7, "bmi": 24})
+    fills = [model.impute(test.assign(**{name: np.nan})) for name in ("seen", "month", "metres", "kilos", "bmi")]
+    for rows in model.sample(200, 0), given, *fills:
+        local = pd.to_datetime(rows.seen, utc=True).dt.tz_convert("Europe/Berlin").dt
+        assert np.array_equal(np.c_[local.year, local.month, local.hour], rows[["year", "month", "hour"]])
+        assert np.array_equal(local.day_name(), rows.weekday)
+        assert np.mean(np.isclose(rows.bmi, rows.kilos / rows.metres**2, rtol=0.02)) > 0.95
+
+    right = test.loc[0].copy()
+    test.loc[0, "month"] = right.month % 12 + 1
+    test.loc[1, "bmi"] += 2
+    assert set(model.explain(test).p_value.nsmallest(2).index) == {0, 1}
+    finding = describe_cells(model.joint, model.sheet(test), np.array([0]), np.array([2])).iloc[0]
+    assert finding.reason == f"going by the month of seen in Europe/Berlin, month would be {right.month}"
+
+
+def test_loose_relations_and_chance_parts_of_dates_are_no_rules():
+    table, rng = checkups(600, 0), np.random.default_rng(1)
+    table["bmi"] = (table.bmi * rng.lognormal(0, 0.03, 600)).round(1)
+    table["seen"] = rng.permutation(table.seen)
+    assert not rules_of(table)
+
+
+def test_a_fee_that_is_nearly_always_zero_is_a_term_only_where_it_adds_up():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.lognormal(5, 1, (1000, 3)).round(2), columns=["due", "principal", "interest"])
+    for name in "fee", "refund":
+        table[name] = np.where(rng.random(1000) < 0.008, rng.uniform(15, 40, 1000).round(2), 0)
+    table["paid"] = (table.principal + table.interest + table.fee).round(2)
+    assert rules_of(table) == {"paid = principal + interest + fee"}

@@ -5,6 +5,8 @@
 2. Orders: give each date the nearest other date that it nearly always follows.
 3. Lookups: give each column the coarsest category that decides it, or else one that does in most rows. Give a
    number a pair of categories, if no one alone will do.
+4. Parts of dates: find the columns that repeat or name one, on the clock on which most rows agree.
+5. Curves, for relations between numbers that no formula has: see `curves`.
 
 A column is the target of one rule at most, and no column depends on itself.
 """
@@ -18,16 +20,19 @@ from itertools import combinations
 import numpy as np
 from scipy.stats import entropy
 
+from fewbits.density.tables.curves import curves_for
+from fewbits.density.tables.data.calendar import CYCLES, PARTS, ZONES, part_of
 from fewbits.density.tables.data.categories import Categories
 from fewbits.density.tables.data.frames import Column
 from fewbits.density.tables.data.identifiers import MIN_PEOPLE, count_people
-from fewbits.density.tables.data.numbers import Numbers
+from fewbits.density.tables.data.numbers import DAY, Numbers
 from fewbits.density.tables.data.scales import NEARLY_ALL
-from fewbits.density.tables.rules import Formula, Lookup, Order, Rule
+from fewbits.density.tables.rules import Curve, DatePart, Formula, Lookup, Order, Rule
 
 MIN_ROWS = 20
 SEARCHED_ROWS, CHECKED_ROWS = 400, 20_000
 MAX_TARGETS = 256  # of each kind of rule
+MAX_CURVED, MAX_DATES = 64, 16  # targets of curves, and dates whose parts are sought
 PAIRED, NEARBY = 16, 64  # the columns nearest to a target: among which a formula starts, and which any rule may use
 MIN_DECIDED = 0.8  # of the rows, by a lookup
 MAX_TERMS, MAX_AMOUNTS = 16, 16
@@ -111,7 +116,13 @@ def _checked(formula: Formula, table: np.ndarray, people: np.ndarray) -> tuple[f
     if not is_exact and (uncertainty > 0.5 * before or before - uncertainty < 2):
         return None
     formula = replace(formula, amounts=distinct[common].tolist(), n_rows=n_rows)
-    return uncertainty, replace(formula, holds=1 - float(formula.broken(table).sum()) / n_rows)
+    broken = formula.broken(table)
+    # A term that is nearly always zero spoils few rows, so it must be borne out where it is not.
+    terms = [table[c] for c in formula.sources if c not in formula.factors]
+    terms += [table[formula.factors].prod(axis=0)] if formula.factors else []
+    if any(np.sum(broken & (term != 0)) >= np.sum(known & (term != 0)) / 2 for term in terms):
+        return None
+    return uncertainty, replace(formula, holds=1 - float(broken.sum()) / n_rows)
 
 
 def _decimals(columns: Sequence[Numbers], target: Numbers, has_product: bool) -> int:
@@ -121,13 +132,31 @@ def _decimals(columns: Sequence[Numbers], target: Numbers, has_product: bool) ->
     return min(written, max(0, 11 - int(np.log10(size + 1e-300))))
 
 
-def find_formulas(columns: Sequence[Column], table: np.ndarray, people: np.ndarray) -> list[Formula]:
-    """Independent of one another; where one equation has several forms, the one with the fewest minus signs."""
-    numbers = {
+def _amounts(columns: Sequence[Column]) -> dict[int, Numbers]:
+    return {
         c: column
         for c, column in enumerate(columns)
         if isinstance(column, Numbers) and column.kind != "date" and not column.origin and column.low < column.high
     }
+
+
+def _with_rare_terms(formula: Formula, table: np.ndarray, others: Sequence[int]) -> Formula:
+    """A fee that is nearly always zero hardly narrows the remainder, but it mends the rows that have one."""
+    for c in (c for c in others if c not in formula.members and np.mean(table[c] == 0) >= NEARLY_ALL):
+        broken = formula.broken(table)
+        for sign in 1, -1:
+            longer = replace(formula, sources=[*formula.sources, c], signs=[*formula.signs, sign])
+            still_broken = longer.broken(table)
+            n_mended = np.sum(broken & ~still_broken & np.isfinite(table[c]))
+            if n_mended >= max(2, np.sum(np.abs(table[c]) > 0) / 2):
+                formula = replace(longer, holds=1 - float(still_broken.sum()) / formula.n_rows)
+                break
+    return formula
+
+
+def find_formulas(columns: Sequence[Column], table: np.ndarray, people: np.ndarray) -> list[Formula]:
+    """Independent of one another; where one equation has several forms, the one with the fewest minus signs."""
+    numbers = _amounts(columns)
     searched = table[:, np.argsort(np.isnan(table[list(numbers)]).sum(axis=0), kind="stable")[:SEARCHED_ROWS]]
     formulas: list[Formula] = []
     for target in list(numbers)[-MAX_TARGETS:]:
@@ -138,7 +167,10 @@ def find_formulas(columns: Sequence[Column], table: np.ndarray, people: np.ndarr
             if checked := _checked(Formula(target, sources, signs, decimals), table, people):
                 valid.append((checked[0] + 0.02 * len(terms), terms, checked[1]))
         best = {bool(formula.factors): formula for *_, formula in sorted(valid, key=lambda v: v[:2], reverse=True)}
-        formulas += best.values()  # with a product and without
+        others = _nearest(target, list(numbers), NEARBY)
+        formulas += [
+            _with_rare_terms(formula, table, others) for formula in best.values()
+        ]  # with a product and without
     # A product has one form only, so it has the first choice of a target.
     formulas.sort(key=lambda f: (len(f.amounts) > 1, not f.factors, f.signs.count(-1), -f.target))
 
@@ -179,7 +211,7 @@ def find_orders(columns: Sequence[Column], table: np.ndarray) -> Iterator[Order]
             yield min(candidates, key=lambda entry: entry[0])[1]
 
 
-def _filled(lookup: Lookup, column: Column, table: np.ndarray, people: np.ndarray) -> Lookup | None:
+def _filled[L: Lookup](lookup: L, column: Column, table: np.ndarray, people: np.ndarray) -> L | None:
     """The lookup with its table, or None if it does not hold. `column` is its target."""
     target, n_keys, keys = lookup.target, math.prod(lookup.sizes), lookup.keys(table)
     known = (keys >= 0) & np.isfinite(table[target])
@@ -244,6 +276,68 @@ def find_lookups(columns: Sequence[Column], table: np.ndarray, people: np.ndarra
             yield from holding(target, combinations(_nearest(target, keys, PAIRED), 2))
 
 
+def _repeated_parts(source: int, zone: str, targets: Sequence[int], table: np.ndarray) -> Iterator[DatePart]:
+    """For the targets that hold a part of the date as it is."""
+    cells = table[targets]
+    known = np.isfinite(cells + table[source])
+    for part in PARTS:
+        parts = part_of(table[source], part, zone)
+        n_rows, n_broken = known.sum(axis=1), np.sum(known & (cells != parts), axis=1)
+        for i in np.flatnonzero((n_rows >= MIN_ROWS) & (n_broken <= (1 - NEARLY_ALL) * n_rows)).tolist():
+            n_unusual = n_rows[i] - np.unique(parts[known[i]], return_counts=True)[1].max()
+            if n_unusual >= max(10, 5 * n_broken[i]):
+                holds = 1 - float(n_broken[i] / n_rows[i])
+                yield DatePart(targets[i], [source], [], [], part, zone, holds=holds, n_rows=int(n_rows[i]))
+
+
+def find_date_parts(columns: Sequence[Column], table: np.ndarray, people: np.ndarray) -> list[DatePart]:
+    """Those that most rows keep come first."""
+    dates = {c: column for c, column in enumerate(columns) if isinstance(column, Numbers) and column.kind == "date"}
+    labels = [c for c, column in enumerate(columns) if column.kind not in ("date", "real")]
+    screened = table[:, :SCREENED_ROWS]
+
+    def named_parts(source: int, zone: str) -> Iterator[DatePart]:
+        for target in _nearest(source, labels, NEARBY):
+            for part, size in CYCLES.items():
+                if filled := _filled(
+                    DatePart(target, [source], [], [size], part, zone), columns[target], table, people
+                ):
+                    yield filled
+
+    def n_agreeing(source: int, zone: str, named: Sequence[DatePart]) -> int:
+        """The cells that are as the date says, on this clock."""
+        repeated = _repeated_parts(source, zone, _nearest(source, labels, NEARBY), screened)
+        counts: dict[int, int] = {}
+        for rule in (*repeated, *(replace(rule, zone=zone) for rule in named)):
+            count = int(np.sum(rule.decided(screened) == screened[rule.target]))
+            counts[rule.target] = max(count, counts.get(rule.target, 0))
+        return sum(counts.values())
+
+    rules: list[DatePart] = []
+    for source, date in list(dates.items())[:MAX_DATES]:
+        zones = ["", *ZONES] if date.grain < DAY and not date.utc_offset else [""]
+        named = list(named_parts(source, ""))
+        zone = zones[np.argmax([n_agreeing(source, zone, named) for zone in zones])]
+        rules += _repeated_parts(source, zone, _nearest(source, labels, NEARBY), table)
+        rules += named_parts(source, zone) if zone else named
+    return sorted(rules, key=lambda rule: -rule.holds * rule.n_rows)
+
+
+def find_curves(columns: Sequence[Column], table: np.ndarray, rules: Sequence[Rule]) -> list[Curve]:
+    """The tightest form of each relation that the `rules` do not have."""
+    numbers = _amounts(columns)
+    found: list[tuple[float, Curve]] = []
+    for target in [c for c in numbers if all(rule.target != c for rule in rules)][-MAX_CURVED:]:
+        nearby = {c: numbers[c] for c in (target, *_nearest(target, list(numbers), PAIRED))}
+        found += curves_for(target, nearby, table)
+    curves: list[Curve] = []
+    for _, curve in sorted(found, key=lambda entry: entry[0]):
+        is_new = all(len({*curve.members} & {*rule.members}) < 2 for rule in (*rules, *curves))
+        if is_new and _can_join(curve, [*rules, *curves]):
+            curves.append(curve)
+    return curves
+
+
 def find_rules(columns: Sequence[Column], values: np.ndarray, people: np.ndarray) -> list[Rule]:
     """`values` is (rows, columns), and `people` is from `identifiers.people_of`."""
     chosen = np.random.default_rng(0).permutation(len(values))[:CHECKED_ROWS]
@@ -254,9 +348,10 @@ def find_rules(columns: Sequence[Column], values: np.ndarray, people: np.ndarray
     lookups.sort(key=lambda rule: rule.n_rows < NEARLY_ALL * np.isfinite(table[rule.members]).all(axis=0).sum())
     lookups.sort(key=lambda rule: len(rule.sources))
     rules: dict[int, Rule] = {}
-    for rule in (*formulas, *find_orders(columns, table), *lookups):
+    for rule in (*find_date_parts(columns, table, people), *formulas, *find_orders(columns, table), *lookups):
         if _can_join(rule, list(rules.values())):
             rules[rule.target] = rule
+    rules |= {curve.target: curve for curve in find_curves(columns, table, list(rules.values()))}
     return [rules[target] for target in sorted(rules)]
 
 

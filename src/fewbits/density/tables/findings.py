@@ -11,7 +11,7 @@ from fewbits.density.tables.data.numbers import DAY, WEEK, Numbers
 from fewbits.density.tables.data.scales import is_multiple
 from fewbits.density.tables.inference.joint import Joint
 from fewbits.density.tables.inference.ranking import worst_columns
-from fewbits.density.tables.rules import Formula, Lookup, Order, Rule
+from fewbits.density.tables.rules import Curve, DatePart, Formula, Lookup, Order, Rule
 from fewbits.density.tables.schema import Schema
 
 LOOKALIKES = str.maketrans("OoIlSB", "001158")
@@ -41,6 +41,10 @@ def _of_unreadable(sheet: Sheet, c: int, text: str) -> str:
 
 def _of_rule(sheet: Sheet, rule: Rule, row: np.ndarray, c: int, expected: float) -> str:
     target, source = sheet.name(rule.target), sheet.name(rule.sources[0])
+    if isinstance(rule, DatePart | Curve):
+        decided, sources = _text(sheet, rule.target, float(rule.decided(row))), rule.expression(sheet.columns)
+        about = "about " if isinstance(rule, Curve) else ""
+        return f"going by {sources}, {target} would be {about}{decided}"
     if isinstance(rule, Lookup):
         keys = " and ".join(f"{sheet.name(key)} is {_text(sheet, key, row[key])}" for key in rule.sources)
         return f"where {keys}, {target} is {_text(sheet, rule.target, float(rule.decided(row)))} in other rows"

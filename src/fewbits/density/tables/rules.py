@@ -6,15 +6,18 @@ call can try many candidates for one cell of each row.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import combinations_with_replacement
 from typing import ClassVar
 
 import numpy as np
 
+from fewbits.density.tables.data.calendar import part_of
 from fewbits.density.tables.data.categories import Categories
 from fewbits.density.tables.data.frames import Column
 
 ByColumn = Mapping[int, np.ndarray] | np.ndarray
 LISTED_AMOUNTS = 6
+REACH = 1.1  # of a curve, in half-ranges from the middle of each source
 
 
 @dataclass
@@ -33,6 +36,10 @@ class Rule:
     def rarity(self) -> float:
         """−log of the chance that a row breaks it."""
         return float(-np.log(((1 - self.holds) * self.n_rows + 1) / (self.n_rows + 2)))
+
+    def surprise(self, cells: ByColumn) -> np.ndarray:
+        """In nats, and 0 where it is kept."""
+        return self.rarity * self.broken(cells)
 
     def broken(self, cells: ByColumn) -> np.ndarray:
         """False where a cell that it needs is missing."""
@@ -168,7 +175,100 @@ class Lookup(Rule):
         return f"{sources} {'decides' if len(self.sources) == 1 else 'decide'} {columns[self.target].name}"
 
 
-RULES = {rule.kind: rule for rule in (Formula, Order, Lookup)}
+@dataclass
+class DatePart(Lookup):
+    """A part of a date is the key, as the weekday is to its name. With an empty `table`, the target is the part."""
+
+    kind: ClassVar = "calendar"
+    part: str  # see `calendar.PARTS`
+    zone: str = ""
+
+    def keys(self, cells: ByColumn) -> np.ndarray:
+        return np.nan_to_num(part_of(cells[self.sources[0]], self.part, self.zone), nan=-1).astype(int)
+
+    def decided(self, cells: ByColumn) -> np.ndarray:
+        return super().decided(cells) if self.table else part_of(cells[self.sources[0]], self.part, self.zone)
+
+    def expression(self, columns: Sequence[Column]) -> str:
+        is_fixed = self.zone.startswith("Etc/GMT")  # and then its sign is the reverse of the usual one
+        clock = f"UTC{-int(self.zone.removeprefix('Etc/GMT')):+}" if is_fixed else self.zone
+        return f"the {self.part} of {columns[self.sources[0]].name}" + (f" in {clock}" if clock else "")
+
+    def describe(self, columns: Sequence[Column]) -> str:
+        target, part = columns[self.target].name, self.expression(columns)
+        return f"{part} decides {target}" if self.table else f"{target} is {part}"
+
+
+def positive_log(values: np.ndarray) -> np.ndarray:
+    return np.log(np.where(values > 0, values, np.nan))
+
+
+def monomials(inputs: np.ndarray, degree: int) -> np.ndarray:
+    """From (inputs, ...) to (..., terms): every product of up to `degree` inputs."""
+    terms: dict[tuple[int, ...], np.ndarray] = {(): np.ones(inputs.shape[1:])}
+    for n_factors in range(1, degree + 1):
+        for factors in combinations_with_replacement(range(len(inputs)), n_factors):
+            terms[factors] = terms[factors[:-1]] * inputs[factors[-1]]
+    return np.stack(list(terms.values()), axis=-1)
+
+
+@dataclass
+class Curve(Rule):
+    """The target is within `tolerance` of a polynomial of the sources; or so are their logarithms.
+
+    It says nothing of a row with a source well beyond its `ends`, where a polynomial cannot be trusted.
+    """
+
+    kind: ClassVar = "curve"
+    logarithmic: bool
+    ends: list[list[float]]  # of each source, on that scale
+    grain: float  # of the target, whose rounding is no miss
+    degree: int = 0
+    coefficients: list[float] = field(default_factory=list)
+    miss: float = 0.0  # the most that nine rows in ten miss by
+    tolerance: float = 0.0
+
+    def scaled(self, cells: ByColumn) -> np.ndarray:
+        """(sources, ...), each from −1 to 1."""
+        scaled = []
+        for c, (low, high) in zip(self.sources, self.ends):
+            source = positive_log(cells[c]) if self.logarithmic else cells[c]
+            position = (2 * source - low - high) / (high - low)
+            scaled.append(np.where(np.abs(position) <= REACH, position, np.nan))
+        return np.array(np.broadcast_arrays(*scaled))
+
+    def decided(self, cells: ByColumn) -> np.ndarray:
+        polynomial = monomials(self.scaled(cells), self.degree) @ np.array(self.coefficients)
+        return np.exp(polynomial.clip(max=700)) if self.logarithmic else polynomial
+
+    def unit(self, decided: np.ndarray) -> np.ndarray:
+        """Of a miss, in the target's own units."""
+        return decided if self.logarithmic else np.ones_like(decided)
+
+    def residual(self, cells: ByColumn) -> np.ndarray:
+        """Beyond ±1 it breaks the rule."""
+        decided = self.decided(cells)
+        return (cells[self.target] - decided) / (self.tolerance * self.unit(decided) + self.grain)
+
+    def broken(self, cells: ByColumn) -> np.ndarray:
+        return np.abs(self.residual(cells)) > 1
+
+    def surprise(self, cells: ByColumn) -> np.ndarray:
+        """A miss that is twice as large is taken to be half as common."""
+        size = np.nan_to_num(np.abs(self.residual(cells)))
+        return (self.rarity + np.log(size.clip(min=1))) * (size > 1)
+
+    def expression(self, columns: Sequence[Column]) -> str:
+        *others, last = (str(columns[c].name) for c in self.sources)
+        return f"{', '.join(others)} and {last}" if others else last
+
+    def describe(self, columns: Sequence[Column]) -> str:
+        slack = f"{100 * self.tolerance:.2g} %" if self.logarithmic else f"{self.tolerance:.2g}"
+        within = f", to within {slack}" if self.logarithmic or self.tolerance > self.grain else ""
+        return f"{columns[self.target].name} is a function of {self.expression(columns)}{within}"
+
+
+RULES = {rule.kind: rule for rule in (Formula, Order, Lookup, DatePart, Curve)}
 
 
 def n_choices(column: Column) -> int:

@@ -16,6 +16,7 @@ from fewbits.density.tables.inference.conditionals import (
     solves,
     time_into_period,
 )
+from fewbits.density.tables.inference.mending import mended
 from fewbits.density.tables.network import TableNetwork
 from fewbits.density.tables.rules import Order
 from fewbits.density.tables.schema import Schema
@@ -153,7 +154,8 @@ class Block:
         if self._is_solved(c)[rows].any():  # a date beyond the training range still has its usual duration
             return column.to_grain(mean)
         rounded = on_calendar(column, mean, calendar) if column.period else column.rounded(mean)
-        return np.where(np.isin(mean, column.codes_apart), mean, rounded)
+        best = np.where(np.isin(mean, column.codes_apart), mean, rounded)
+        return mended(self.schema, c, self.values[rows], best[:, None])[:, 0]
 
     def _is_solved(self, c: int) -> np.ndarray:
         solved = np.zeros(len(self.values), bool)

@@ -14,13 +14,15 @@ from torch import Tensor
 
 from fewbits.density.tables.data.categories import Categories
 from fewbits.density.tables.data.numbers import DAY, Numbers
+from fewbits.density.tables.inference.mending import mended
 from fewbits.density.tables.network import TableNetwork
-from fewbits.density.tables.rules import ByColumn, Equation, Formula, Lookup, Rule
+from fewbits.density.tables.rules import ByColumn, Curve, Equation, Formula, Lookup, Rule
 from fewbits.density.tables.schema import Schema
 from fewbits.training.devices import to_device
 
 QUANTILES = (np.arange(16) + 0.5) / 16
 BREAKS_A_RULE, OUT_OF_RANGE = 30.0, 15.0  # nats; finite, so that a row with no good candidate still has a best one
+MENDED = 5.0  # nats by which a candidate that had to be moved gives way to one that kept the rules
 
 
 @dataclass
@@ -107,9 +109,15 @@ class Conditionals:
     def _through(self, rule: Rule, c: int, rows: np.ndarray, cells: dict[int, np.ndarray]) -> Candidates:
         if isinstance(rule, Lookup):
             return Candidates(rule.decided(cells), np.zeros((len(rows), 1)), True)
-        assert isinstance(rule, Equation)
         column = self.schema.columns[c]
         assert isinstance(column, Numbers)
+        if isinstance(rule, Curve):
+            decided = rule.decided(cells)
+            miss = (rule.miss * rule.unit(decided) - column.grain / 2).clip(min=0)  # rounding adds the rest
+            scale = miss / logit(0.95)
+            points = column.to_grain(decided + scale * logit(self.quantiles[rows].clip(1e-4, 1 - 1e-4)))
+            return Candidates(points, np.zeros_like(points), False)
+        assert isinstance(rule, Equation)
         remainders = self.of_variable(self.schema.index["remainder", rule.target], rows, isinstance(rule, Formula))
         points = column.to_grain(rule.solve(c, cells, remainders.points))
         log_weights = remainders.log_weights
@@ -141,6 +149,9 @@ class Conditionals:
                 if isinstance(column, Numbers) and column.period:
                     free = candidates.points[:, len(column.values) :]
                     free[:] = on_calendar(column, free, calendar[rows, None])
+                points = mended(self.schema, c, values[rows], candidates.points)
+                candidates.log_weights -= MENDED * (points != candidates.points)
+                candidates.points = points
             for other in rules:
                 candidates.log_weights -= BREAKS_A_RULE * other.broken(cells | {c: candidates.points})
             yield rows, candidates
@@ -155,8 +166,8 @@ def solves(rule: Rule, c: int, values: np.ndarray) -> np.ndarray:
     """In which rows the rule's other cells give column c, up to a remainder."""
     if isinstance(rule, Equation):
         return np.isfinite(rule.solve(c, values.T, np.zeros(len(values))))
-    assert isinstance(rule, Lookup)
-    return (c == rule.target) & np.isfinite(rule.decided(values.T))
+    assert isinstance(rule, Lookup | Curve)
+    return np.isfinite(rule.decided(values.T)) if c == rule.target else np.zeros(len(values), bool)
 
 
 def on_calendar(column: Numbers, dates: np.ndarray, calendar: np.ndarray) -> np.ndarray:

@@ -22,7 +22,7 @@ from fewbits.density.calibration import p_values_among
 from fewbits.density.tables.data.numbers import Numbers
 from fewbits.density.tables.inference.block import Block
 from fewbits.density.tables.inference.centres import log_distances, numeric_columns, standardised
-from fewbits.density.tables.rules import Lookup, Order, Rule, n_choices
+from fewbits.density.tables.rules import Curve, Lookup, Order, Rule, n_choices
 from fewbits.density.tables.schema import Schema
 
 OTHERS_SHARE = 1 / 3
@@ -82,7 +82,7 @@ class Ranking:
         terms = _excess(schema, surprise, _are_exact(schema, block.states), self.baselines) + MISSPELLING * misspelt
         broken = [rule.broken(values.T) for rule in schema.rules]
         for rule, rows in zip(schema.rules, broken):
-            terms[rows, rule.target] += RULE_WEIGHT * rule.rarity
+            terms[rows, rule.target] += RULE_WEIGHT * rule.surprise(values[rows].T)
         for rule, rows in zip(schema.rules, broken):
             _shift_blame(block, rule, rows, terms)
         terms[np.isnan(values)] = np.nan
@@ -166,20 +166,34 @@ def _support_for_target(block: Block, rule: Rule) -> np.ndarray:
     return cost.clip(min=0)
 
 
-def _shift_blame(block: Block, rule: Rule, broken: np.ndarray, terms: np.ndarray) -> None:
+def _evidence_against(block: Block, c: int) -> np.ndarray:
+    """log p of each row, if column c holds any value of its range at random and the other cells are right."""
+    column, values = block.schema.columns[c], block.values.copy()
+    assert isinstance(column, Numbers)
+    values[:, c] = np.nan
+    of_others = np.nansum(Block(block.schema, block.network, values).chain_surprise(), axis=1)
+    return -of_others - np.log1p((column.high - column.low) / column.step)
+
+
+def _likeliest_culprits(suspects: Block, rule: Rule) -> np.ndarray:
     """Any of a rule's cells could be the wrong one. It is the target, unless a source is far likelier once repaired."""
+    if isinstance(rule, Curve):  # its target is only the member that a polynomial fits best
+        return np.array(rule.members)[np.argmax([_evidence_against(suspects, c) for c in rule.members], axis=0)]
+    gains = np.stack([_gain_from_repair(suspects, rule, c) for c in rule.sources], axis=1)
+    gains += _support_for_target(suspects, rule)[:, None]
+    if isinstance(rule, Lookup):  # a slip is less likely to hit on one of many values than on one of few
+        *of_keys, of_target = (n_choices(suspects.schema.columns[c]) for c in rule.members)
+        gains -= np.log(np.array(of_keys) / of_target).clip(min=0)
+    return np.where(gains.max(axis=1) > REPAIR_MARGIN, np.array(rule.sources)[gains.argmax(axis=1)], rule.target)
+
+
+def _shift_blame(block: Block, rule: Rule, broken: np.ndarray, terms: np.ndarray) -> None:
     known = np.isfinite(block.values[:, rule.members]).all(axis=1)
     has_rare_duration = isinstance(rule, Order) and terms[:, rule.target] > SUSPECT
     rows = np.flatnonzero(known & (broken | has_rare_duration))
     if not len(rows):
         return
-    suspects = Block(block.schema, block.network, block.values[rows])
-    gains = np.stack([_gain_from_repair(suspects, rule, c) for c in rule.sources], axis=1)
-    gains += _support_for_target(suspects, rule)[:, None]
-    if isinstance(rule, Lookup):  # a slip is less likely to hit on one of many values than on one of few
-        *of_keys, of_target = (n_choices(block.schema.columns[c]) for c in rule.members)
-        gains -= np.log(np.array(of_keys) / of_target).clip(min=0)
-    shifted = gains.max(axis=1) > REPAIR_MARGIN
-    rows, culprits = rows[shifted], np.array(rule.sources)[gains.argmax(axis=1)[shifted]]
+    culprits = _likeliest_culprits(Block(block.schema, block.network, block.values[rows]), rule)
+    rows, culprits = rows[culprits != rule.target], culprits[culprits != rule.target]
     terms[rows, culprits] += terms[rows, rule.target]
     terms[rows, rule.target] = 0
