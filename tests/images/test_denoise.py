@@ -239,3 +239,13 @@ def test_noise_that_a_recorder_has_filtered_is_still_found():
     spectrum = np.fft.rfft(noisy(WAVE, 0.3))
     spectrum[1200:] = 0
     assert fb.estimate_sigma(np.fft.irfft(spectrum)) == pytest.approx(0.3, rel=0.25)
+
+
+def test_the_colours_tell_sand_from_noise():
+    rng = np.random.default_rng(1)
+    sand = ndimage.gaussian_filter(rng.normal(0, 22, (128, 128)), 0.45)[:, :, None]
+    shading = np.linspace(60, 190, 128)[:, None, None] * [1, 0.95, 0.8]
+    assert fb.estimate_sigma(as_bytes(noisy(shading + sand, 2))) == pytest.approx(2, rel=0.2)
+    assert fb.estimate_sigma(as_bytes(shading + sand)) > 7  # a toned print's grain: its colours hold only rounding
+    shared = rng.normal(0, 8, sand.shape)
+    assert fb.estimate_sigma(as_bytes(noisy(shading + shared, 3))) == pytest.approx(np.hypot(8, 3), rel=0.1)

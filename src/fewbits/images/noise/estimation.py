@@ -82,6 +82,11 @@ def _two_valued(blocks: np.ndarray) -> bool:
     return all(((channel == channel.min()) | (channel == channel.max())).all() for channel in blocks)
 
 
+def _least_step(blocks: np.ndarray) -> float:
+    """What a channel's values have been rounded to, whatever their type is now."""
+    return float(np.diff(np.unique(blocks[:, 0])).min(initial=np.ptp(blocks)))
+
+
 def _brightness_law(brightness: np.ndarray, energies: np.ndarray) -> BrightnessLaw:
     """A channel's law, from its upper bands. energies is (blocks, bands).
 
@@ -194,4 +199,6 @@ def estimate_noise(planes: np.ndarray) -> Noise:
         components.append(Measurement.of(component[kept], deviation))
     photo = basis.shape == (3, 3) and (basis[:, 0] * np.sign(basis[0, 0]) > 0.3).all()  # brightness leads
     printed = _is_print(blocks[0, kept])
-    return Noise(scales, basis, noise_spectra(components, planes, photo, printed), laws, detail, contrast, span)
+    step = max(_least_step(channel) / scale for channel, scale in zip(blocks, scales) if scale)
+    spectra = noise_spectra(components, planes, photo, printed, step)
+    return Noise(scales, basis, spectra, laws, detail, contrast, span)

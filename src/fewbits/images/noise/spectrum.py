@@ -6,6 +6,8 @@ Denoising does harm once its level is over √2 times the true one, while too lo
    that band grows with the blocks' roughness.
 2. More than that counts as noise only as far as there is evidence for it: flat areas, noise in the colours, or a
    spectrum that was level before JPEG.
+3. If a photo's colours hold white noise, nothing has smoothed the noise or mixed the channels. What the brightness
+   holds beyond that is texture, unless it is white too.
 
 Each piece of evidence is a share from 0 to 1. Their constants were fitted on photos that no test or benchmark uses.
 """
@@ -25,6 +27,8 @@ WHITE_SLOPE = 1.15  # white noise falls by less than this over the upper bands
 JPEG_SLOPE = 0.65  # from band 3 to 5. JPEG drops fine noise from flat blocks, but not from the others
 CHROMA_TRUST = 5  # times the brightness's, since colours hold little texture
 CHROMA_RATIO = 2  # the most by which one colour's noise exceeds the other's
+WHITE_CHROMA = 1.5  # from band 3 on. Demosaicing, JPEG and cameras' filters make the colours' noise fall by more
+CEILING_MARGIN = 1.1  # for sampling error
 FULL_SAMPLE = 128**2  # pixels. With fewer, blocks may agree by chance
 LEAST_SHARE = 0.2  # less would gain little, and could still be much of a strong pattern
 LEAST_LEVEL = 1e-3  # a component with less noise is left alone
@@ -135,8 +139,22 @@ def _spectrum_if_flat(component: Measurement, chroma: bool) -> np.ndarray:
     return levels.clip(max=levels[3])
 
 
-def noise_spectra(components: list[Measurement], planes: np.ndarray, photo: bool, printed: bool) -> np.ndarray:
-    """(components, bands), for (channels, depth, height, width).
+def _ceilings(components: list[Measurement], step: float) -> np.ndarray:
+    """The most noise that a photo's colours allow in each component. Under half a `step`, theirs is only rounding."""
+    luma, *colours = components
+    levels = colours[-1].levels
+    if levels[2] > WHITE_CHROMA * levels[-1] or levels[-1] < max(step / 2, LEAST_LEVEL):
+        return np.full(len(components), np.inf)
+    bounds = np.array([colour.white_bound for colour in colours])
+    implied = np.sqrt(np.mean(bounds**2))  # of independent channels, even if their levels differ
+    levels_off = luma.levels[6] <= WHITE_SLOPE * luma.corner
+    return CEILING_MARGIN * np.array([np.inf if levels_off else implied, *bounds])
+
+
+def noise_spectra(
+    components: list[Measurement], planes: np.ndarray, photo: bool, printed: bool, step: float
+) -> np.ndarray:
+    """(components, bands), for (channels, depth, height, width) whose values lie `step` apart in the components' units.
 
     A `photo` has brightness and then two colours. In a `printed` image, blocks agree because letters do.
     """
@@ -155,4 +173,6 @@ def noise_spectra(components: list[Measurement], planes: np.ndarray, photo: bool
     if photo:  # texture in a strong colour fills one of the two
         if_flat[1] = if_flat[1].clip(max=CHROMA_RATIO * if_flat[2].max())
     spectra = np.maximum(white[:, None], np.array(trusts)[:, None] * if_flat)
+    if photo:
+        spectra = spectra.clip(max=_ceilings(components, step)[:, None])
     return spectra * (spectra.max(axis=1, keepdims=True) > LEAST_LEVEL)
