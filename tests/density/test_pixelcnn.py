@@ -162,3 +162,25 @@ def test_the_default_epsilon_suits_the_levels_and_a_level_out_of_reach_is_named(
     assert not defence.flag(images, level=0.01).any() and "nothing can be flagged at 0.01" in caplog.text
     with pytest.raises(fb.InputError, match="Give an epsilon"):
         fb.PixelDefend(fb.FVSBN(max_epochs=1).fit(images % 2)).purify(images % 2)
+
+
+def test_black_and_white_files_are_learned_as_bits_are(tmp_path):
+    bits = np.random.default_rng(0).integers(2, size=(20, 2, 2, 3))
+    of_bits, of_bytes = (
+        fb.PixelCNN(8, 1, max_epochs=2, random_state=0).fit(X, X_valid=X[:1]) for X in (bits, 255 * bits)
+    )
+    of_bytes.save(tmp_path / "m.safetensors")
+    model = fb.load(tmp_path / "m.safetensors")
+    np.testing.assert_allclose(model.surprise(255 * bits), of_bits.surprise(bits), atol=1e-3)
+    assert np.array_equal(model.sample(5, random_state=0), 255 * of_bits.sample(5, random_state=0))
+    images = np.zeros((256, 2, 2, 3), int)
+    images[:, 0, 0, 1] = np.arange(256)
+    probabilities = np.exp(-model.surprise(images)[:, 0, 0, 1])
+    assert probabilities.min() > 0 and probabilities.sum() == pytest.approx(1, abs=1e-5)
+
+
+def test_purifying_takes_p_values_that_are_at_hand(fitted):
+    images, defence = smooth_images(2, (6, 6)), fb.PixelDefend(fitted)
+    images[:, 3, 3] = 255
+    expected = [defence.purify(images, epsilon)[number] for number, epsilon in enumerate((32, 64))]
+    assert np.array_equal(defence.purify(images, p_values=[0.5, 0.01]), expected)

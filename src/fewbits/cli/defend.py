@@ -48,7 +48,8 @@ def defend(
         if clean:
             defence.fit(density_items(clean, key, density, reading=reading)[0])
         defence.check_level(level)
-        purified, p_values = defence.purify(images, epsilon), defence.p_values(images)
+        p_values = defence.p_values(images)
+        purified = defence.purify(images, epsilon, p_values=p_values)
         arrays = {"purified": purified, "p_value": p_values, "flagged": p_values <= level}
         if names := image_names(data):
             arrays["files"] = np.array(names)

@@ -12,6 +12,7 @@ from fewbits.density.values import as_int32
 from fewbits.density.walk import walk
 from fewbits.runtime.errors import InputError, check_amount, check_count
 
+LEVEL = 0.05
 EPSILON_SHARE = 1 / 8  # of the levels
 FLAGGED_FACTOR = 2  # a wider reach undoes more of an attack, but would harm clean images
 
@@ -82,7 +83,7 @@ class PixelDefend(BaseEstimator):
             return p_values_among(self.calibration_, self._least_typicality(self._measures(images)))
         return self._density().p_values(images)
 
-    def flag(self, images: ArrayLike, level: float = 0.05) -> np.ndarray:
+    def flag(self, images: ArrayLike, level: float = LEVEL) -> np.ndarray:
         """True for unusual images, and for at most this share of clean ones."""
         self.check_level(level)
         return self.p_values(images) <= level
@@ -95,16 +96,21 @@ class PixelDefend(BaseEstimator):
         elif "calibration_" in vars(model := self._density()):
             warn_if_unable_to_flag(len(model.calibration_), model.is_of_images, level)
 
-    def purify(self, images: ArrayLike, epsilon: int | None = None) -> np.ndarray:
+    def purify(self, images: ArrayLike, epsilon: int | None = None, *, p_values: ArrayLike | None = None) -> np.ndarray:
         """Move each value in turn to the likeliest within ±epsilon of it, given those already moved.
 
         By default that is an eighth of the levels, 32 of 256, and twice that in an image that is flagged.
+        The images' `p_values`, if they are at hand, save testing them again.
         """
         check_count("epsilon", epsilon, least=0, optional=True)
         model = self._density()
         rows, shape = model.check_items(images)
         if epsilon is None:
-            reaches = _default_epsilon(int(model.n_values_.max())) * np.where(self.flag(rows), FLAGGED_FACTOR, 1)
+            epsilon = _default_epsilon(int(model.n_values_.max()))
+            flagged = self.flag(rows) if p_values is None else np.less_equal(p_values, LEVEL)
+            if flagged.shape != (len(rows),):
+                raise InputError(f"p_values has shape {flagged.shape}. Give one for each of {len(rows):,} images.")
+            reaches = epsilon * np.where(flagged, FLAGGED_FACTOR, 1)
         else:
             reaches = np.full(len(rows), epsilon)
 

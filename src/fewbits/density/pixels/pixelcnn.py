@@ -1,9 +1,9 @@
 """PixelCNN (van den Oord et al. 2016)."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, field
 from typing import ClassVar
 
 import numpy as np
@@ -15,6 +15,7 @@ from fewbits.density.arrays import TrainingData
 from fewbits.density.conditional import ClassConditional
 from fewbits.density.heads import HEADS, Conditional
 from fewbits.density.pixels.gated import CachedStacks, GatedStacks
+from fewbits.density.pixels.palette import Palette, find_palette
 from fewbits.density.torch_density import TorchDensity
 from fewbits.density.values import MAX_UNITS
 from fewbits.density.walk import Stepper
@@ -54,10 +55,11 @@ class PixelNetwork(MuonModule):
         n_values: int,
         n_classes: int = 0,
         lstm_width: int = 0,
+        palette: Sequence[int] = (),
     ) -> None:
         super().__init__()
         self.stacks = GatedStacks(shape, width, depth, lstm_width, n_classes)
-        self.head = HEADS[head](width, shape[2], n_values)
+        self.head = Palette(width, shape[2], n_values, palette) if palette else HEADS[head](width, shape[2], n_values)
 
     def forward(self, values: Tensor, classes: Tensor | None = None) -> Tensor:
         """The surprise of each value of flat images."""
@@ -79,7 +81,8 @@ class PixelNetwork(MuonModule):
 class PixelCNN(TorchDensity[PixelNetwork], ClassConditional):
     """Images of (n, height, width) or (n, height, width, 3), in reading order: red, then green, then blue.
 
-    `width_` and `lstm_width_` are the widths that were used.
+    `width_` and `lstm_width_` are the widths that were used. If the images use up to 17 of many levels, such as 0 and
+    255, only those count as levels below, and `palette_` lists them.
 
     Parameters
     ----------
@@ -100,6 +103,7 @@ class PixelCNN(TorchDensity[PixelNetwork], ClassConditional):
     _: KW_ONLY
     lstm_width: int | None = None
     head: str | None = None
+    palette_: list[int] = field(init=False)
     _default_rate = 0.015
     _weight_decay = 0.01
     _default_steps = 6000
@@ -122,7 +126,9 @@ class PixelCNN(TorchDensity[PixelNetwork], ClassConditional):
     def _new_network(self) -> PixelNetwork:
         n_values = int(self.n_values_[0])
         head = self.head or ("categorical" if n_values <= MAX_CATEGORIES else "logistic")
-        return PixelNetwork(self._sides(), self.width_, self.depth, head, n_values, self.n_classes, self.lstm_width_)
+        return PixelNetwork(
+            self._sides(), self.width_, self.depth, head, n_values, self.n_classes, self.lstm_width_, self.palette_
+        )
 
     def _classes(self, classes: np.ndarray | None, rows: np.ndarray | slice = slice(None)) -> Tensor | None:
         return None if classes is None else self._tensor(classes[rows])
@@ -137,7 +143,11 @@ class PixelCNN(TorchDensity[PixelNetwork], ClassConditional):
         n_pixels = math.prod(self._sides()[:2])
         if self.n_values is None and self.n_values_[0] > MAX_CATEGORIES:
             self.n_values_ = self.n_values_.clip(min=256)
-        default_lstm_width = LSTM_WIDTH if self.n_values_[0] <= MAX_CATEGORIES else 0  # photos gain nothing from it
+        n_levels, self.palette_ = self.n_values_[0], []
+        if n_levels > MAX_CATEGORIES and self.head is None:
+            self.palette_ = find_palette([data.rows, data.valid], MAX_CATEGORIES)
+            n_levels = len(self.palette_) or n_levels
+        default_lstm_width = LSTM_WIDTH if n_levels <= MAX_CATEGORIES else 0  # photos gain nothing from it
         self.lstm_width_ = int(default_lstm_width if self.lstm_width is None else self.lstm_width)
         width_share = self._size_share(FULL_WIDTH_SECONDS_WITH_LSTM if self.lstm_width_ else FULL_SIZE_SECONDS)
         self.width_ = int(self.width or 8 * round(width_share * FULL_WIDTH / 8))
@@ -214,4 +224,8 @@ class PixelCNN(TorchDensity[PixelNetwork], ClassConditional):
         check_count("width_", self.width_)
         self.lstm_width_ = vars(self).get("lstm_width_", 0)  # 0.2.0 had no LSTM
         check_count("lstm_width_", self.lstm_width_, least=0)
+        self.palette_ = vars(self).get("palette_", [])
+        n_levels = int(self.n_values_[0])
+        if self.palette_ != sorted(set(self.palette_) & set(range(n_levels))) or len(self.palette_) == n_levels:
+            raise InputError("palette_ does not fit the levels")
         self._set_weights(self.weights_)
