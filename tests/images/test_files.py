@@ -328,3 +328,24 @@ def test_codes_and_jittery_times_are_kept_and_a_drifting_signal_is_not(denoised,
     kept.assign(counts=noisy(20 * WAVE + rows, 6).round()).to_csv(tmp_path / "in.csv", index=False)
     result = pd.read_csv(denoised("in.csv")[0])
     assert result[kept.columns].equals(kept) and rms(result.counts, 20 * WAVE + rows) < 4
+
+
+def test_erased_pixels_become_visible_and_a_mask_may_be_0_and_1(command, tmp_path):
+    photo, mask, out = (tmp_path / name for name in ("photo.png", "mask.png", "out.png"))
+    clean, missing = SMALL[:20, :20].astype(np.uint8), np.zeros((20, 20), np.uint8)
+    missing[9:11, 4:16] = 1
+    Image.fromarray(np.dstack([clean, np.full_like(clean, 255)]) * (1 - missing[:, :, None])).save(photo)
+    Image.fromarray(missing).save(mask)
+    assert command("inpaint", photo, "--missing", mask, "--components", 64, "--out", out)[0] == 0
+    filled, alpha = np.moveaxis(np.asarray(Image.open(out)), 2, 0)
+    assert alpha.min() == 255 and rms(filled, clean) < 5
+
+
+@pytest.mark.parametrize("mark", ["-3.4028235e+38", "nan", "inf"])
+def test_an_images_absent_values_stay(command, tmp_path, mark):
+    image = noisy(SMALL, 20).astype(np.float32)
+    image[:9] = np.float32(mark)
+    tifffile.imwrite(tmp_path / "in.tif", image, extratags=[(42113, "s", 0, mark, True)] * mark.startswith("-"))
+    assert command("denoise", tmp_path / "in.tif", "--out", tmp_path / "out.npy")[0] == 0
+    result = np.load(tmp_path / "out.npy")
+    assert np.array_equal(result[:9], image[:9], equal_nan=True) and rms(result[9:], SMALL[9:]) < 14

@@ -10,7 +10,7 @@ import numpy as np
 
 import fewbits
 from fewbits.cli.options import CsvReading, Key, Overwrite, Quiet, options_of
-from fewbits.images.files import SUFFIXES, Part, Restorable, open_file, without_lone_column
+from fewbits.images.files import SUFFIXES, ImageFile, Part, Restorable, open_file, without_lone_column
 from fewbits.images.layout import ChannelAxis
 from fewbits.io.arrays import CsvOptions, read_named
 from fewbits.io.folders import files_in, matching
@@ -134,12 +134,24 @@ def _mask(path: Path) -> np.ndarray:
     pixels = picture.flat()
     if pixels is None:
         raise InputError(f"{path} has several frames. Give one image, white on black.")
-    mask = pixels > (np.iinfo(pixels.dtype).max / 2 if pixels.dtype.kind == "u" else 0.5)
+    white = np.iinfo(pixels.dtype).max if pixels.dtype.kind == "u" else 1
     if picture.alpha:
-        if not mask[:, :, -1].all():
+        if pixels[:, :, -1].min() <= white / 2:
             raise InputError(f"{path} is partly transparent, which could mean either. Save it as white on black.")
-        mask = mask[:, :, :-1]
-    return np.count_nonzero(mask, axis=2) > 0
+        pixels = pixels[:, :, :-1]
+    white = 1 if pixels.max() == 1 else white  # a segmenter writes 0 and 1
+    return np.count_nonzero(pixels > white / 2, axis=2) > 0
+
+
+def _fill_erased_alpha(file: Restorable, marked: np.ndarray, quiet: bool) -> None:
+    """Pixels that were erased would be filled, and stay invisible."""
+    pixels = file.picture.flat() if isinstance(file, ImageFile) and file.keeps_alpha else None
+    if pixels is None:
+        return
+    alpha, mask = pixels[:, :, -1], np.atleast_3d(marked).any(axis=2)
+    if np.mean(alpha[mask] == 0) > 0.5:
+        _say(quiet, "Most of the marked pixels are transparent, so their alpha is filled too.")
+        alpha[...] = fewbits.inpaint(alpha, mask)
 
 
 def _planes(part: Part) -> list[np.ndarray]:
@@ -188,10 +200,17 @@ def inpaint(
         if marked is None and not any(np.isnan(part.values).any() for part in file.parts()):
             raise InputError("nothing is NaN. Mark the pixels with --missing.")
         _say(quiet, file.note)
+        if marked is not None and (share := np.count_nonzero(marked) / marked.size) > 0.5:
+            _say(
+                quiet,
+                f"{missing} marks {share:.0%} of the pixels to be replaced. If it marks those to keep, invert it.",
+            )
         for part in file.parts():
             with _naming(image, part):
                 for plane in _planes(part):
                     mask = np.isnan(plane) if marked is None else marked
                     mask = mask.any(axis=-1) if mask.ndim > plane.ndim else mask
                     plane[...] = fewbits.inpaint(plane, mask, verbose=not quiet, **options)
+        if marked is not None:
+            _fill_erased_alpha(file, marked, quiet)
         file.write(out)

@@ -26,12 +26,11 @@ class Part:
     values: np.ndarray  # a view of the file's values
     channel_axis: int | None
     name: str = ""
-    no_data: float | None = None  # marks values that are absent, and stay so: NaN for a table's empty cells
+    no_data: float | None = None  # marks values that are absent, and stay so, as NaN and infinity do
 
     def gaps(self) -> np.ndarray:
-        if self.no_data is None:
-            return np.zeros((), bool)
-        return np.isnan(self.values) if np.isnan(self.no_data) else self.values == self.no_data
+        gaps = ~np.isfinite(self.values) if self.values.dtype.kind == "f" else np.zeros((), bool)
+        return gaps if self.no_data is None else gaps | (self.values == self.no_data)
 
 
 class Restorable(Protocol):
@@ -130,7 +129,7 @@ class SignalsFile:
 
     def parts(self) -> list[Part]:
         table = self.table
-        return [Part(table.values[:, signal], None, repr(table.name(signal)), np.nan) for signal in table.signals]
+        return [Part(table.values[:, signal], None, repr(table.name(signal))) for signal in table.signals]
 
     def check_writable(self, out: Path) -> None:
         _check_suffix(self.table.grid.path, out, (*TEXT_SUFFIXES, ".npy"))

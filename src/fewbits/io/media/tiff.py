@@ -64,6 +64,14 @@ def _pages(series: list[tifffile.TiffPageSeries], codes: set[int]) -> list[Page]
     ]
 
 
+def _no_data(page: tifffile.TiffPage) -> float | None:
+    """tifffile's own `nodata` is 0 where the mark is a rounded float32 minimum, -3.4028235e+38."""
+    try:
+        return float(page.tags.valueof("GDAL_NODATA", "").replace(",", "."))
+    except ValueError:
+        return None
+
+
 def _tags(file: tifffile.TiffFile, series: list[tifffile.TiffPageSeries], axes: str, orientation: int) -> TiffTags:
     page = series[0].keyframe
     options: dict[str, object] = {
@@ -78,7 +86,7 @@ def _tags(file: tifffile.TiffFile, series: list[tifffile.TiffPageSeries], axes: 
     if page.bitspersample % 8:
         options |= {"bitspersample": page.bitspersample, "compression": None}  # tifffile cannot compress packed bits
     shape = upright(np.broadcast_to(0, page.shape), orientation, page.axes.index("Y")).shape
-    no_data = page.nodata if "GDAL_NODATA" in page.tags else None
+    no_data = _no_data(page)
     if series[0].kind == "imagej":  # tifffile writes its description
         pages = [Page(0, [tag.astuple() for tag in page.tags if tag.code in KEPT_TAGS])]
         return TiffTags(shape, options, pages, file.byteorder, (file.imagej_metadata or {}) | {"axes": axes}, no_data)
