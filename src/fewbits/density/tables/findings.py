@@ -71,7 +71,9 @@ def _of_number(sheet: Sheet, column: Numbers, c: int, value: float, expected: fl
     reason = f"{'high' if value > expected else 'low'} for this row"
     if column.multiple and not is_multiple(np.array(value), column.multiple):
         return f"{reason}, and not a multiple of {_text(sheet, c, column.multiple)}"
-    return reason if abs(value - expected) > column.deviation / 20 else "near the expected value, but a rare one"
+    from_middle = abs(value - float(column.at(np.zeros(()))))
+    is_near = abs(value - expected) <= max(column.deviation / 20, from_middle / 8)
+    return "near the expected value, but a rare one" if is_near else reason
 
 
 def _is_as_expected(sheet: Sheet, r: int, c: int, expected: float) -> bool:
