@@ -172,6 +172,17 @@ def test_features_of_a_saved_transformer(writer, tmp_path):
     assert "".join(token.token for token in fb.load(tmp_path / "run").active("the 한 list")) == "the 한 list"
 
 
+def test_a_model_of_lines_scores_lines_and_names_them(command, tmp_path):
+    text, model, out = tmp_path / "a.txt", tmp_path / "m.safetensors", tmp_path / "s.csv"
+    lines = [f"job {n} done" for n in range(60)]
+    text.write_text("\n\n".join(lines))
+    assert command("fit", "rnn", text, "--lines", "--width", 16, "--max-epochs", 1, "--out", model)[0] == 0
+    assert command("score", model, text, "--out", out)[0] == 0
+    rows = [row.split(",") for row in out.read_text().splitlines()[1:]]
+    assert [row[-1] for row in rows] == lines
+    np.testing.assert_allclose([float(row[0]) for row in rows], fb.load(model).score_samples(lines), rtol=1e-5)
+
+
 def test_the_commands_on_text(command, page, tmp_path):
     text, model = tmp_path / "a.txt", tmp_path / "m.safetensors"
     text.write_text("\n".join(TEXTS[-20:]), "utf-16")

@@ -11,7 +11,7 @@ from typing import Annotated
 import numpy as np
 from cyclopts import Parameter
 
-from fewbits.cli.inputs import density_items, image_names, is_of_tables, is_of_text, load_model
+from fewbits.cli.inputs import density_items, image_names, is_of_tables, is_of_text, load_model, reads_lines
 from fewbits.cli.labels import LabelReader, Labels, conditional, from_texts, label_file
 from fewbits.cli.options import FLAGS, CsvReading, Key, Lines, Overwrite, Reading, pairs
 from fewbits.density.arrays import ArrayDensity
@@ -79,13 +79,13 @@ def _given_labels(reader: LabelReader | None, items: Sequence) -> dict[str, np.n
     return {"labels": reader.read(len(items))} if reader else {}
 
 
-def _write_with_files(out: Path, columns: dict[str, np.ndarray], names: list[str]) -> None:
-    """A CSV file, whose last column has the names of the images, if there are any."""
+def _write_with_names(out: Path, columns: dict[str, np.ndarray], names: list[str], heading: str = "file") -> None:
+    """A CSV file, whose last column says which item each row is for, if there are `names`."""
     import pandas as pd  # slow to load
 
     from fewbits.io.tabular.tables import write_table
 
-    write_table(out, [pd.DataFrame(columns | ({"file": names} if names else {}))], separator=None)
+    write_table(out, [pd.DataFrame(columns | ({heading: names} if names else {}))], separator=None)
 
 
 def score(
@@ -136,7 +136,11 @@ def score(
             p_values = density.p_values_of(scores) if can_reuse else density.p_values(items)
             columns = {"log_probability": scores, "bits": -scores / np.log(2), "p_value": p_values}
             if isinstance(density, ArrayDensity) and out.suffix.lower() == ".csv" and (names := image_names(data)):
-                _write_with_files(out, columns, names)
+                _write_with_names(out, columns, names)
+            elif is_of_text(density) and out.suffix.lower() == ".csv" and reads_lines(density, lines):
+                _write_with_names(
+                    out, columns, items, "text"
+                )  # blank lines are skipped, so a row's place does not tell
             else:
                 write_array(out, np.column_stack(list(columns.values())), list(columns))
             nats = -scores.sum()
@@ -225,7 +229,12 @@ def predict(
     out
         A .csv file.
     """
-    density = conditional(load_model(model, "score_samples"))
+    loaded = load_model(model, "score_samples")
+    if is_of_tables(loaded):
+        raise InputError(
+            f"{model} is a model of a table. To predict a column, empty its cells and run `fewbits impute`."
+        )
+    density = conditional(loaded)
     reader = LabelReader(labels, data, density, reading) if labels else None
     with claim(out, [model, data, label_file(labels)], overwrite=overwrite, suffixes=[".csv"]) as out:
         items, _ = density_items(data, key, density, reading=reading)
@@ -234,7 +243,7 @@ def predict(
         classes = probabilities.argmax(axis=1)
         shares = np.char.mod("%.6g", probabilities.max(axis=1))
         columns = {"label": np.asarray(density.classes_)[classes], "probability": shares}
-        _write_with_files(out, columns, image_names(data))
+        _write_with_names(out, columns, image_names(data))
     if true_classes is not None:
         print(f"{np.mean(classes == true_classes):.2%} of {len(classes):,} labels are right")
 

@@ -184,7 +184,7 @@ def _density_command(model_class: type[Model]) -> Command:
                     more["valid_labels"] = LabelReader(source, valid or data, model, reading).read(len(more["X_valid"]))
             if reader:
                 more["labels"] = reader.read(len(items))
-            _fit(model, items, {"names": names}, data, out, **more)
+            _fit(model, items, {"names": names} | ({"lines": True} if lines else {}), data, out, **more)
 
     return fit
 

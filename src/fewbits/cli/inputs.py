@@ -107,6 +107,11 @@ def is_of_text(model: Model, data: Path | None = None) -> bool:
     return isinstance(model, SequenceLike) and data.suffix.lower() not in (".csv", *NUMPY, *PARQUET, *EXCEL)
 
 
+def reads_lines(model: Model, lines: bool) -> bool:
+    """To a model of lines, a whole file would be one very strange line."""
+    return lines or bool(getattr(model, "trained_on_", {}).get("lines"))
+
+
 def density_items(
     data: Path,
     key: str | None,
@@ -121,7 +126,9 @@ def density_items(
     if is_of_text(model, data):
         encoding = (reading or CsvOptions()).encoding or "utf-8"
         texts = [document.text() for document in documents(data, encoding=encoding)]
-        return [line for text in texts for line in text.split("\n") if line.strip()] if lines else texts, []
+        if reads_lines(model, lines):
+            return [line for text in texts for line in text.split("\n") if line.strip()], []
+        return texts, []
     if _is_images(data):
         return read_stack(data), []
     items, names = read_named(data, key, allow_missing, model.column_names(), reading)

@@ -21,7 +21,7 @@ MOST_LISTED = 2**26
 Command = Callable[..., None]
 Overwrite = Annotated[bool, Parameter(help="Replace the output if it exists.")]
 Quiet = Annotated[bool, Parameter(help="Show no progress.")]
-Lines = Annotated[bool, Parameter(help="For text: each line is an item.")]
+Lines = Annotated[bool, Parameter(help="For text: each line that is not blank is an item. The model remembers it.")]
 Key = Annotated[str | None, Parameter(help="Which array of a .npz file to read.")]
 
 
