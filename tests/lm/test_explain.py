@@ -1,5 +1,8 @@
 """Explanations, against plain PyTorch hooks."""
 
+import json
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -112,3 +115,22 @@ def test_the_command_writes_a_page_and_never_over_the_runs(run, command, tmp_pat
     assert "also an input" in command("explain", run.folder, "--prompt", PROMPT, "--out", run.report, "--overwrite")[2]
     with pytest.raises(fb.InputError, match="exists"):
         run.explain(PROMPT).save(run.report)
+
+
+def test_tokens_that_print_alike_keep_their_own_probabilities(run, network, monkeypatch):
+    monkeypatch.setattr("fewbits.lm.analysis.explain.LIKELIEST", network.config.vocab_size)
+    why = run.explain(PROMPT, n=1)
+    ids = torch.tensor([[0, *tiny_tokenizer().encode(PROMPT)]])
+    expected = network(ids).logits[0, -1].softmax(-1).tolist()
+    assert len(why.likeliest) == len(expected)
+    for token, byte in zip(tiny_tokenizer().encode("月"), "月".encode()):
+        assert why.likeliest[f"<0x{byte:02X}>"] == pytest.approx(expected[token], rel=1e-3)
+
+
+def test_effects_on_the_later_bytes_of_a_character_are_shown_on_it(run, command, tmp_path):
+    why = run.explain("月", " the")
+    page = why.save(tmp_path / "why.html").read_text(encoding="utf-8")
+    data = json.loads(re.search('type="application/json">(.*?)</script>', page)[1])
+    assert data["effects"] == pytest.approx([0, why.table["measured"].sum(), 0, 0])
+    out = command("explain", run.folder, "--prompt", "月", "--target", " the")[1]
+    assert " 3 '月'" in out

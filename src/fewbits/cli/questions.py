@@ -13,6 +13,7 @@ from fewbits.cli.options import Overwrite, numbers, options_of
 from fewbits.io.decoding import decoded
 from fewbits.io.outputs import claim, paths_among
 from fewbits.io.texts.documents import PromptLike
+from fewbits.lm.models.tokenizers import piece_labels
 from fewbits.lm.runs.folder import files_of
 from fewbits.lm.runs.run import Run
 from fewbits.lm.runs.sweep import Sweep
@@ -103,8 +104,9 @@ def explain(
     print(f"p({why.target!r}) = {why.probability:.3g}{rival}")
     print("Likeliest: " + ", ".join(f"{token!r} {chance:.3g}" for token, chance in why.likeliest.items()))
     print(f"\n{'layer':>5} {'feature':>7} {'position':>8} {'token':<14} {'attribution':>11} {'measured':>8}  label")
+    tokens = piece_labels(why.tokens)
     for row in why.table.head(PRINTED_ROWS).itertuples():
-        place = f"{row.layer:>5} {row.feature:>7} {row.position:>8} {why.tokens[row.position]!r:<14}"
+        place = f"{row.layer:>5} {row.feature:>7} {row.position:>8} {tokens[row.position]!r:<14}"
         print(printable(f"{place} {row.attribution:>11.3f} {row.measured:>8.3f}  {row.label}"))
     quantity = "log p(target) − log p(versus)" if rival else "log p(target)"
     print(f"\nmeasured is the fall in {quantity} without that feature, in nats.")

@@ -26,7 +26,15 @@ def explanation_page(
                 "peak": page["peak"],
                 "examples": page["strongest"][:EXAMPLES],
             }
-    effects = np.bincount(table["position"].to_numpy(np.int64), table["measured"].to_numpy(float), len(tokens))
-    data = {"tokens": tokens, "effects": effects.tolist(), "rows": shown.to_dict("records"), "pages": pages}
+    # The later tokens of a character have no text to shade, so their effects go to its first.
+    owners = np.maximum.accumulate([position if token else 0 for position, token in enumerate(tokens)])
+    effects = np.bincount(owners[table["position"].to_numpy(np.int64)], table["measured"].to_numpy(float), len(tokens))
+    data = {
+        "tokens": tokens,
+        "owners": owners.tolist(),
+        "effects": effects.tolist(),
+        "rows": shown.to_dict("records"),
+        "pages": pages,
+    }
     name = Path(str(facts["model"])).name or "The model"
     return render("explanation.html", name=name, n_measured=len(table), data={**facts, **data})

@@ -19,7 +19,7 @@ from fewbits.io.outputs import Location, claim, write_text
 from fewbits.lm.analysis.interventions import PlacedDictionary
 from fewbits.lm.models.protocol import LanguageModel
 from fewbits.lm.models.sites import FINAL, Site, describe_place
-from fewbits.lm.models.tokenizers import Prompt, Tokenizer, whole_characters
+from fewbits.lm.models.tokenizers import Prompt, Tokenizer, piece_labels, whole_characters
 from fewbits.reports.catalogue import Catalogue
 from fewbits.reports.explanation import explanation_page
 from fewbits.reports.page import PAGE_SUFFIXES, framed, written_by
@@ -64,6 +64,7 @@ class Explanation:
         names = "model", "place", "target", "versus", "probability", "versus_probability", "n_active"
         facts = {name: getattr(self, name) for name in names}
         facts |= {"likeliest": list(self.likeliest.items()), "errors": self.errors.to_dict("records")}
+        facts["token_labels"] = piece_labels(self.tokens)
         return explanation_page(facts, self.table.assign(without=self._without), self.tokens, self._catalogues)
 
     def save(self, path: Location, *, overwrite: bool = False) -> Path:
@@ -213,11 +214,12 @@ def explain(
     last = model.run(torch.tensor([prompt.ids]), [FINAL]).activations[FINAL][:, -1]
     logits = model.head(last)[0]
     chances, likeliest = logits.softmax(-1).topk(LIKELIEST)
+    names = dict(zip(likeliest.tolist(), tokenizer.names(likeliest.tolist())))
 
     rival = None if versus is None else _continuation(tokenizer, prompt, "rival", versus)
     if target is None:
-        target_ids = next([token] for token in likeliest.tolist() if [token] != rival)
-        (target,) = tokenizer.spell(target_ids)
+        target_ids = next([token] for token in names if [token] != rival)
+        target = names[target_ids[0]]
     else:
         target_ids = _continuation(tokenizer, prompt, "target", target)
     if target_ids == rival:
@@ -247,7 +249,7 @@ def explain(
         versus=versus,
         probability=probabilities[0],
         versus_probability=probabilities[1] if rival else None,
-        likeliest=dict(zip(tokenizer.spell(likeliest.tolist()), chances.tolist())),
+        likeliest=dict(zip(names.values(), chances.tolist())),
         table=table[COLUMNS],
         errors=pd.DataFrame(errors),
         n_active=len(active),

@@ -95,7 +95,7 @@ def steer(
         return tokenizer.decode([*prompt.ids, *written])[len(tokenizer.decode(prompt.ids)) :]
 
     def factors(changed: list[int]) -> dict[str, float]:
-        return dict(zip(tokenizer.spell(changed), (after[changed] / before[changed].clip(min=1e-300)).tolist()))
+        return dict(zip(tokenizer.names(changed), (after[changed] / before[changed].clip(min=1e-300)).tolist()))
 
     walk(step, choose, range(length))
     note = ""

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, pairwise
+from itertools import accumulate, chain, pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from fewbits.density.sequences.transformer import Transformer
 
 SURROGATES = re.compile("[\ud800-\udfff]")
+ESCAPED_BYTE = re.compile("[\udc80-\udcff]")
 MARKER = re.compile(r"<[|｜].*[|｜]>|<unused\d+>|<(start|end)_of_\w+>")  # some tokenizers do not flag these as special
 
 
@@ -47,6 +48,11 @@ class Prompt:
     pieces: list[str]
     text: str
     is_chat: bool
+
+
+def piece_labels(pieces: Sequence[str]) -> list[str]:
+    """What each position of a prompt is on: for the later tokens of a character, that character."""
+    return list(accumulate(pieces, lambda previous, piece: piece or previous[-1:]))
 
 
 def whole_characters(text: str) -> str:
@@ -82,6 +88,18 @@ class Tokenizer(ABC):
     @abstractmethod
     def decode(self, ids: Sequence[int]) -> str: ...
 
+    def _spell_fragment(self, token: int) -> str:
+        """Of a token that holds only part of a character."""
+        return self.spell([token])[0]
+
+    def names(self, ids: Sequence[int]) -> list[str]:
+        """As `spell`, but no two alike: part of a character shows its bytes, and a second spelling its number."""
+        names: list[str] = []
+        for token, text in zip(ids, self.spell(ids)):
+            name = self._spell_fragment(token) if "\ufffd" in text else text
+            names.append(f"{name}<#{token}>" if name in names else name)
+        return names
+
     def render(self, chat: Chat, place: str, **options: bool) -> str:
         if self.template is None:
             raise InputError(
@@ -102,7 +120,9 @@ class Tokenizer(ABC):
         else:
             rendered = self.template and self.template.rendered(content)
             text, is_chat = rendered or content, bool(rendered)
-        text = whole_characters(text)
+        return self.encode_prompt(whole_characters(text), is_chat)
+
+    def encode_prompt(self, text: str, is_chat: bool) -> Prompt:
         (tokens,) = self.encode([text], markers=is_chat)
         ids = tokens.ids.tolist()
         pieces = [text[first:last] for first, last in pairwise([0, *tokens.ends(len(text)).tolist()])]
@@ -163,6 +183,15 @@ class HuggingFaceTokenizer(Tokenizer):
         backend = self.wrapped.backend_tokenizer
         lead = len(backend.decode(anchor))
         return [text[lead:] for text in backend.decode_batch([[*anchor, token] for token in ids], False)]
+
+    def _spell_fragment(self, token: int) -> str:
+        from transformers.convert_slow_tokenizer import bytes_to_unicode
+
+        # Byte-level BPE keeps a letter for each byte. SentencePiece's own <0xE6> passes through unchanged.
+        entry = self.wrapped.backend_tokenizer.id_to_token(token)
+        byte_of = {letter: bytes([byte]) for byte, letter in bytes_to_unicode().items()}
+        text = b"".join(byte_of.get(letter, letter.encode()) for letter in entry).decode(errors="surrogateescape")
+        return ESCAPED_BYTE.sub(lambda match: f"<0x{ord(match[0]) & 0xFF:02X}>", text)
 
     def decode(self, ids: Sequence[int]) -> str:
         return self.wrapped.backend_tokenizer.decode(list(ids), False)

@@ -11,7 +11,7 @@ from fewbits.lm.analysis.trace.attribution import Attribution
 from fewbits.lm.analysis.trace.graph import Graph
 from fewbits.lm.analysis.trace.influence import influence, scores, scores_without_features
 from fewbits.lm.models.protocol import LanguageModel
-from fewbits.lm.models.tokenizers import Prompt
+from fewbits.lm.models.tokenizers import Prompt, piece_labels
 from fewbits.reports.graph import FeaturePage
 from fewbits.runtime.errors import InputError, check_count
 from fewbits.runtime.memory import gpu_memory
@@ -30,8 +30,9 @@ def _nodes(model: LanguageModel, attribution: Attribution, prompt: Prompt, title
         active = zip(sources.positions.tolist(), sources.features.tolist(), sources.activations.tolist())
         rows += [("feature", layer, at, feature, titles[layer].get(feature, ""), size) for at, feature, size in active]
     rows += [("error", layer, at, -1, "error", np.nan) for layer in range(model.n_layers) for at in range(len(ids))]
-    rows += [("token", -1, at, token, prompt.pieces[at], np.nan) for at, token in enumerate(ids)]
-    spellings = model.tokenizer.spell(attribution.logit_tokens)
+    labels = piece_labels(prompt.pieces)
+    rows += [("token", -1, at, token, labels[at], np.nan) for at, token in enumerate(ids)]
+    spellings = model.tokenizer.names(attribution.logit_tokens)
     logits = zip(attribution.logit_tokens, spellings, attribution.probabilities.tolist())
     rows += [("logit", model.n_layers, len(ids) - 1, *logit) for logit in logits]
     return pd.DataFrame(rows, columns=["kind", "layer", "position", "feature", "label", "activation"])
