@@ -126,6 +126,22 @@ def test_labels_of_several_words_and_scripts_without_spaces():
     )
 
 
+def test_what_a_folder_holds_besides_is_counted_and_a_pattern_reads_it(tmp_path, capsys):
+    folder = tmp_path / "my code"
+    (folder / "src").mkdir(parents=True)
+    (folder / "README.md").write_text(TEXT)
+    assert read(folder) == [TEXT] and not capsys.readouterr().err
+    for name in "src/a.py", "b.py", "Makefile", ".hidden":
+        (folder / name).write_text("x = 1")
+    (tmp_path / "books").mkdir()
+    (folder / "linked").symlink_to(tmp_path / "books")
+    assert read(folder) == [TEXT]
+    notes = capsys.readouterr().err
+    assert "2 .py, 1 with no ending." in notes and "linked is a link" in notes
+    assert read(notes.split('"')[1]) == ["x = 1"] * 2
+    assert read(["ls *.py", "rm -r build/*"]) == ["ls *.py", "rm -r build/*"]
+
+
 def test_a_table_of_facts_beside_the_texts_is_left_out(tmp_path, capsys):
     (tmp_path / "a.txt").write_text(TEXT)
     save(TABLE.drop(columns="body"), tmp_path / "facts.csv")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
@@ -11,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from fewbits.io.decoding import decoded, lines
-from fewbits.io.folders import files_in
+from fewbits.io.folders import files_in, is_hidden, matching
 from fewbits.io.suffixes import COMPRESSED, EXCEL, PARQUET
 from fewbits.io.tabular.names import name_key
 from fewbits.io.texts.chats import LISTS, Chat, holds_messages, is_messages, read_chat
@@ -28,6 +29,8 @@ JSON_LINES = (".jsonl", ".ndjson")
 TABLES = (".csv", ".tsv", *PARQUET, *EXCEL)
 PROSE = (".txt", ".md")
 WITH_COLUMNS = (".json", *JSON_LINES, *TABLES)
+MOST_ENDINGS = 8
+ANY_NAME = re.compile(r"\*\.\w+$|[/\\]\*$")  # how a pattern ends
 
 
 @dataclass(frozen=True)
@@ -193,6 +196,7 @@ class _Reader:
         files = list(dict.fromkeys(file for path in paths for file in _files(path, suffixes)))
         if wants_columns and not any(file.suffix.lower() in WITH_COLUMNS for file in files):
             raise InputError(f"{files[0]} is plain text, with no columns. If it is a table, name it .csv or .tsv.")
+        _note_unread(paths, set(files))
         needs_every_table = wants_columns or all(file.suffix.lower() in TABLES for file in files)
         folders = {path for path in paths if path.is_dir()}
         for path, name in zip(files, short_names(files)):
@@ -208,9 +212,28 @@ class _Reader:
                 yield Document(decoded(path, self.encoding), Source(name, 1), is_file=True)
 
 
+def _is_partitioned(path: Path) -> bool:
+    return path.suffix.lower() in PARQUET and path.is_dir()
+
+
 def _files(path: Path, suffixes: tuple[str, ...]) -> list[Path]:
-    is_partitioned = path.suffix.lower() in PARQUET and path.is_dir()
-    return [path] if is_partitioned else files_in(path, suffixes)
+    return [path] if _is_partitioned(path) else files_in(path, suffixes)
+
+
+def _note_unread(paths: list[Path], read: set[Path]) -> None:
+    """A folder of source code would otherwise be studied by its README alone, with no sign of it."""
+    named = dict.fromkeys(match for path in paths for match in matching(path))
+    for folder in named:
+        if not folder.is_dir() or _is_partitioned(folder) or any(parent in named for parent in folder.parents):
+            continue
+        visible = (entry for entry in sorted(folder.rglob("*")) if not is_hidden(entry.relative_to(folder)))
+        unread = [entry for entry in visible if entry not in read and entry not in named]
+        for link in (entry for entry in unread if entry.is_symlink() and entry.is_dir()):
+            console.print(f"{link} is a link to a folder, so it is left out. To read it, name it too.")
+        if endings := Counter(entry.suffix for entry in unread if entry.is_file()).most_common(MOST_ENDINGS):
+            counts = ", ".join(f"{n_files:,} {ending or 'with no ending'}" for ending, n_files in endings)
+            pattern = folder / "**" / f"*{endings[0][0]}"
+            console.print(f'Files left out of {folder}: {counts}. To read some, give a pattern such as "{pattern}".')
 
 
 def has_columns(texts: Texts) -> bool:
@@ -239,7 +262,10 @@ def _is_path(item: object) -> bool:
         return isinstance(item, os.PathLike)
     if item.strip("./") and os.path.exists(item):  # noqa: PTH110  (Path would raise)
         return True
-    return item.split() == [item] and item.lower().endswith((*PROSE, *WITH_COLUMNS, *COMPRESSED, "/*"))
+    is_one_word = item.split() == [item]
+    if ANY_NAME.search(item):  # "my books/*.txt" is a pattern, and "rm -r build/*" is text
+        return is_one_word or os.path.isdir(os.path.dirname(item.partition("*")[0]))  # noqa: PTH112, PTH120
+    return is_one_word and item.lower().endswith((*PROSE, *WITH_COLUMNS, *COMPRESSED))
 
 
 def paths_in(texts: Texts) -> list[Path]:
