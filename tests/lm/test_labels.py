@@ -42,6 +42,8 @@ def test_labels_show_everywhere(mine, command):
     assert mine.search("elephant").iloc[0][["feature", "label"]].tolist() == [feature, "purple elephants"]
     assert "purple elephants" in command("steer", mine.folder, "--feature", feature, "--prompt", "a", "--length", 2)[1]
     assert "purple elephants" in command("label", mine.folder)[1]
+    mine.label(feature, "关于月亮的诗")  # no spaces mark its words
+    assert mine.search("月亮")["feature"][0] == feature
     mine.label(feature, "")
     assert not mine.labels and mine.titles[feature] == mine.page(feature)["title"]
 

@@ -31,6 +31,7 @@ OPENINGS, NEUTRAL = ("They spoke of the ", "There was ", "And then, "), "thing"
 RARE, ENDING = 300, 0.6  # a feature that fires on one token in RARE has full weight, and one of endings this much
 MAIN_WORDS = 8
 WHITENING_ROWS = 16384
+UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]")  # Thai, Lao, Japanese and Chinese
 WORD = re.compile(r"\w+(?:['’]\w+)*|[^\w\s]+")
 
 
@@ -182,7 +183,10 @@ def _label_match(label: str, words: list[str], weights: np.ndarray) -> float:
         shorter, longer = sorted((first, second), key=len)
         return first == second or (len(shorter) > 3 and longer.startswith(shorter) and len(longer) - len(shorter) < 4)
 
-    return sum(weight for word, weight in zip(words, weights) if any(is_like(word, other) for other in of_label))
+    def is_in_label(word: str) -> bool:
+        return word in label.lower() if UNSPACED.search(word) else any(is_like(word, other) for other in of_label)
+
+    return sum(weight for word, weight in zip(words, weights) if is_in_label(word))
 
 
 def _first(candidates: list[str], words: list[str]) -> str:
