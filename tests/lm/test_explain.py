@@ -134,3 +134,16 @@ def test_effects_on_the_later_bytes_of_a_character_are_shown_on_it(run, command,
     assert data["effects"] == pytest.approx([0, why.table["measured"].sum(), 0, 0])
     out = command("explain", run.folder, "--prompt", "月", "--target", " the")[1]
     assert " 3 '月'" in out
+
+
+def test_a_space_that_ends_the_prompt_goes_to_the_target(run, network):
+    why = run.explain(PROMPT + " ", "object", "the", n=1)
+    assert ("".join(why.tokens[1:]), why.target, why.versus) == (PROMPT, " object", " the")
+    assert why.probability == pytest.approx(log_probability(network, PROMPT, " object").exp().item(), rel=1e-3)
+    assert run.explain(PROMPT + " ", "月", n=1).target == "月"  # no token joins a space to it
+
+
+def test_a_word_without_its_space_gets_a_note(run, monkeypatch):
+    monkeypatch.setattr("fewbits.lm.analysis.explain.FAR_LIKELIER", 0)  # the tiny model is sure of nothing
+    assert "' the'" in repr(run.explain("The value of", "the", n=1))
+    assert not run.explain("The value of", " the", n=1).note

@@ -103,6 +103,8 @@ def explain(
     rival = "" if why.versus is None else f", p({why.versus!r}) = {why.versus_probability:.3g}"
     print(f"p({why.target!r}) = {why.probability:.3g}{rival}")
     print("Likeliest: " + ", ".join(f"{token!r} {chance:.3g}" for token, chance in why.likeliest.items()))
+    if why.note:
+        print(why.note)
     print(f"\n{'layer':>5} {'feature':>7} {'position':>8} {'token':<14} {'attribution':>11} {'measured':>8}  label")
     tokens = piece_labels(why.tokens)
     for row in why.table.head(PRINTED_ROWS).itertuples():

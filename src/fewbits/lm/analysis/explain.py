@@ -30,6 +30,7 @@ BY_BOUND = 4  # one candidate in this many is chosen by the bound on its attribu
 BATCH_TOKENS = 1024
 LIKELIEST = 5
 HUGE_LOGIT = 300
+FAR_LIKELIER = 3  # nats
 LONGEST_PROMPT = 8192
 COLUMNS = ["layer", "position", "feature", "label", "activation", "attribution", "measured"]
 
@@ -39,6 +40,7 @@ class Explanation:
     """`table` has the measured features, largest effect first, and `errors` each layer's reconstruction error.
 
     measured is the fall in log p(target) − log p(versus) when that feature alone is taken away at that position.
+    `note` says if the target seems to lack its leading space.
     """
 
     model: str
@@ -52,6 +54,7 @@ class Explanation:
     errors: pd.DataFrame
     n_active: int
     place: str
+    note: str
     _catalogues: dict[int, Catalogue]
     _without: pd.Series  # the target's probability without each row's feature
 
@@ -61,7 +64,7 @@ class Explanation:
         return float(self.errors["share"].mean())
 
     def _page(self) -> str:
-        names = "model", "place", "target", "versus", "probability", "versus_probability", "n_active"
+        names = "model", "place", "target", "versus", "probability", "versus_probability", "n_active", "note"
         facts = {name: getattr(self, name) for name in names}
         facts |= {"likeliest": list(self.likeliest.items()), "errors": self.errors.to_dict("records")}
         facts["token_labels"] = piece_labels(self.tokens)
@@ -77,7 +80,8 @@ class Explanation:
         return framed(self._page())
 
     def __repr__(self) -> str:
-        return f"p({self.target!r}) = {self.probability:.3g}\n{self.table.head(10).to_string(index=False)}"
+        heading = f"p({self.target!r}) = {self.probability:.3g}"
+        return "\n".join(filter(None, [heading, self.note, self.table.head(10).to_string(index=False)]))
 
 
 def _continuation(tokenizer: Tokenizer, prompt: Prompt, name: str, text: object) -> list[int]:
@@ -92,6 +96,26 @@ def _continuation(tokenizer: Tokenizer, prompt: Prompt, name: str, text: object)
         if ids and tokenizer.decode(prompt.ids + ids) == expected:
             return ids
     raise InputError(f"the {name} {text!r} cannot be spelled in this model's tokens. Choose another.")
+
+
+def _merges_final_space(tokenizer: Tokenizer, prompt: Prompt, text: object) -> bool:
+    """Whether the prompt's last space would be one token with the start of `text`, as in "because " and "she"."""
+    if not isinstance(text, str) or not text[:1].strip() or not prompt.text[1:].endswith(" "):
+        return False
+    joined = tokenizer.encode_prompt(prompt.text + whole_characters(text), prompt.is_chat)
+    return joined.ids[: len(prompt.ids)] != prompt.ids
+
+
+def _missing_space_note(tokenizer: Tokenizer, prompt: Prompt, logits: Tensor, text: str, ids: list[int]) -> str:
+    """A word without its space is another token. That may be meant, as for the rest of a word."""
+    if not text[:1].isalpha() or prompt.text[-1].isspace():
+        return ""
+    anchor, anchored = tokenizer.encode(["a", "a " + whole_characters(text)])
+    spaced = anchored.ids[len(anchor.ids) :][:1].tolist()
+    starts_word = "".join(tokenizer.spell(spaced))[1:].isalpha()
+    if starts_word and logits[spaced[0]] - logits[ids[0]] > FAR_LIKELIER:
+        return f"{text!r} is joined to the prompt with no space. As a new word, {' ' + text!r}, it is far likelier."
+    return ""
 
 
 class _Metric:
@@ -210,6 +234,10 @@ def explain(
     tokenizer = model.tokenizer
     if len(prompt.ids) < 2:
         raise InputError("the prompt is empty, so no feature is active on it.")
+    if target and _merges_final_space(tokenizer, prompt, target):
+        # A model has hardly seen that space as a token of its own.
+        prompt = tokenizer.encode_prompt(prompt.text[:-1], prompt.is_chat)
+        target, versus = " " + target, f" {versus}" if versus else versus
     _check_length(model, len(prompt.ids))
     last = model.run(torch.tensor([prompt.ids]), [FINAL]).activations[FINAL][:, -1]
     logits = model.head(last)[0]
@@ -224,6 +252,9 @@ def explain(
         target_ids = _continuation(tokenizer, prompt, "target", target)
     if target_ids == rival:
         raise InputError("the target and its rival are the same. Give --versus another token.")
+    note = _missing_space_note(tokenizer, prompt, logits, target, target_ids)
+    if versus and rival:
+        note = note or _missing_space_note(tokenizer, prompt, logits, versus, rival)
     metric = _Metric(model, prompt.ids, [target_ids, rival] if rival else [target_ids])
     _check_length(model, metric.ids.shape[1])
 
@@ -254,6 +285,7 @@ def explain(
         errors=pd.DataFrame(errors),
         n_active=len(active),
         place=describe_place([placed.layer for placed in placements], placements[0].site),
+        note=note,
         _catalogues={placed.layer: catalogue for placed, catalogue in layers},
         _without=table["without"],
     )
