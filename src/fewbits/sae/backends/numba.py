@@ -1,15 +1,15 @@
 """The primitives in Numba, a block to a thread."""
 
 from collections.abc import Callable
-from math import ceil, prod
+from math import ceil
 from types import ModuleType
 
 import numpy as np
 
 from fewbits.kernels import quantised
 from fewbits.kernels.adam import adam_rows, update_rows
-from fewbits.kernels.gather import LINE, decode, normalise
-from fewbits.kernels.lanes import padded
+from fewbits.kernels.gather import decode, normalise
+from fewbits.kernels.lanes import aligned_empty, padded
 from fewbits.kernels.select import merge, select, select_shortlisted
 from fewbits.kernels.sparse import by_column, sampled_product
 from fewbits.runtime.threads import blocks, map_blocks, thread_count
@@ -20,13 +20,6 @@ BLOCK_ROWS = 256
 LEAST_ROWS, LEAST_FEATURES = 96, 256  # fewer are not worth waking a thread for
 SLAB_FEATURES = 16384  # a wider encoder is taken in parts, so that scores and weights stay in cache
 SLACK = 3  # standard deviations of the rounding error
-
-
-def aligned_empty(shape: tuple[int, ...]) -> np.ndarray:
-    """float32, starting on a cache line."""
-    memory = np.empty(prod(shape) + LINE, np.float32)
-    start = -memory.ctypes.data // 4 % LINE
-    return memory[start : start + prod(shape)].reshape(shape)
 
 
 def _in_shares[Result](work: Callable[[slice], Result], total: int, least: int) -> list[Result]:
@@ -57,13 +50,13 @@ class CpuPrimitives:
         return function
 
     def normalised(self, rows: np.ndarray, mean: np.ndarray, scale: float) -> np.ndarray:
-        x = aligned_empty(rows.shape)
+        x = aligned_empty(rows.shape, np.float32)
         rows, factor = np.ascontiguousarray(rows, np.float32), np.float32(1 / scale)
         _in_shares(lambda part: normalise(x[part], rows[part], mean, factor), len(x), 4 * LEAST_ROWS)
         return x
 
     def matmul(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        out = aligned_empty((len(left), right.shape[1]))
+        out = aligned_empty((len(left), right.shape[1]), np.float32)
         map_blocks(lambda rows: np.matmul(left[rows], right, out=out[rows]), len(left), BLOCK_ROWS)
         return out
 
@@ -71,7 +64,7 @@ class CpuPrimitives:
         if self.spread is None:
             return self.matmul(x, precision)
         dim, inverse_spread = x.shape[1], 1 / self.spread
-        no_bias, out = np.zeros(padded(dim), np.float32), aligned_empty(x.shape)
+        no_bias, out = np.zeros(padded(dim), np.float32), aligned_empty(x.shape, np.float32)
         if self._packed_precision is None:
             self._packed_precision = quantised.empty_packed(padded(dim), dim)
             quantised.pack(precision, self.spread, self._packed_precision, 0, dim)
