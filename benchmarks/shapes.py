@@ -19,6 +19,8 @@ from PIL import Image
 
 import fewbits as fb
 
+MODEL = "EleutherAI/pythia-70m"
+
 
 def gaussian(n, dim, dtype=np.float32):
     return np.random.default_rng([n, dim]).standard_normal((n, dim)).astype(dtype)
@@ -63,6 +65,10 @@ def with_missing(X):
     return np.where(np.random.default_rng(0).random(X.shape) < 0.1, np.nan, X)
 
 
+def with_blanks(frame):
+    return frame.mask(values(*frame.shape, 0.1) > 0)
+
+
 def coding(method, dim, n_atoms, dtype=np.float32, **rule):
     def make(n):
         import spams
@@ -100,6 +106,35 @@ def calling(function, data):
     return lambda n: (lambda X=data(n): function(X), None)  # noqa: B008
 
 
+def command(*arguments):
+    line = [sys.executable, "-m", "fewbits", *map(str, arguments)]
+    return lambda: subprocess.run(line, check=True, capture_output=True)
+
+
+def workbook(n):
+    table(n).to_excel("data.xlsx", index=False)
+    model = fb.TableModel(max_epochs=1).fit(table(3000))
+    return lambda: model.score_samples("data.xlsx"), None
+
+
+def predicting(n):
+    model, X = fb.TableModel(max_epochs=1).fit(table(3000)), table(n)
+    return lambda: model.predict_proba(X, "c0"), None
+
+
+def exporting(n):
+    fb.Transcoder(n, 16, max_epochs=1).fit(gaussian(300, 512), gaussian(300, 512) ** 2).save("model")
+    return command("export", "model", "--to", "sparsify", "--out", f"out{n}", "--overwrite"), None
+
+
+def harvesting(n):
+    def work():
+        with tempfile.TemporaryDirectory() as cache:
+            fb.harvest(MODEL, documents(n // 30), column="text", layer="all", site="transcoder", cache=cache)
+
+    return work, None
+
+
 def shell(line, data, fit=None):
     """`line` has {} for the data file."""
 
@@ -116,9 +151,8 @@ def shell(line, data, fit=None):
             return name
 
         if fit:
-            fit.fit(data(300)).save("model")
-        command = [sys.executable, "-m", "fewbits", *line.format(saved("data", data(n)), n=n).split(), "--overwrite"]
-        return lambda: subprocess.run(command, check=True, capture_output=True), None
+            fit.fit(data(300), **({"labels": np.arange(300) % 10} if line.startswith("predict") else {})).save("model")
+        return command(*line.format(saved("data", data(n)), n=n).split(), "--overwrite"), None
 
     return make
 
@@ -181,6 +215,12 @@ def cases(run, sweep):
         "Transcoder.fit": (5000, calling(lambda X: fb.Transcoder(1024, 16, **once).fit(X, np.abs(X)), rows(128))),
         "MADE.fit, with labels": (2000, calling(lambda X: fb.MADE(**once).fit(X, labels=X[:, :3].sum(1)), bits(100))),
         "MADE.predict": (10_000, calling(lambda X: labelled().predict(X), bits(100))),
+        "estimate_sigma": (400_000, calling(fb.estimate_sigma, photo)),
+        "harvest, every layer, tokens": (2000, harvesting),
+        "TableModel.predict_proba": (3000, predicting),
+        "TableModel.transform": (1000, using(fb.TableModel(**once), table, "transform", change=with_blanks)),
+        "TableModel.score_samples, Excel": (2000, workbook),
+        "fewbits export, features": (2048, exporting),
         "audit": (1000, calling(fb.audit, lambda n: table(n, 8, 10))),
         "ChainRuleTable.fit, 16 bits": (50_000, fitting(fb.ChainRuleTable(), bits(16))),
         "BayesNet.fit, a tree of 1,000 sparse bits": (2000, fitting(fb.BayesNet("tree"), bits(1000, 0.02))),
@@ -205,27 +245,22 @@ def cases(run, sweep):
         (60_000, "denoise {} --out out.png", photo, None),
         (500, "audit {} --out out.html", lambda n: table(n, 8, 10), None),
         (10_000, "score model {} --out out.csv", bits(100), fb.MADE(**once)),
+        (10_000, "predict model {} --out out.csv", bits(100), fb.MADE(**once)),
+        (5000, "fit transcoder {0} {0} --components 1024 --max-epochs 1 --out out", rows(128), None),
         (10_000, "sample model -n {n} --out out.csv", bits(100), fb.NADE(**once)),
         (1000, "report model {} --out out.html", bits(100), fb.MADE(**once)),
         (10_000, "score model {} --surprise --out out.jsonl", text, fb.Transformer(**once)),
         (10, "defend model {} --out out.npz", pictures, fb.PixelCNN(**once)),
-        (5000, "impute model {} --out out.tsv", lambda n: table(n).mask(values(n, 10, 0.1) > 0), fb.TableModel(**once)),
+        (5000, "impute model {} --out out.tsv", lambda n: with_blanks(table(n)), fb.TableModel(**once)),
     ):
-        jobs[f"fewbits {line.split()[0]}{f', {type(model).__name__}' if model else ''}"] = (
-            n,
-            shell(line, data, model),
-        )
+        name = " ".join(line.split()[: 2 if line.startswith("fit") else 1])
+        jobs[f"fewbits {name}, {type(model).__name__}" if model else f"fewbits {name}"] = n, shell(line, data, model)
     return jobs | (questions(run) if run else {}) | (circuits(sweep) if sweep else {})
 
 
 def asking(*arguments):
     """The last argument is the prompt or the query."""
-
-    def make(n):
-        command = [sys.executable, "-m", "fewbits", *map(str, arguments), words(n)]
-        return lambda: subprocess.run(command, check=True, capture_output=True), None
-
-    return make
+    return lambda n: (command(*arguments, words(n)), None)
 
 
 def questions(folder):
@@ -237,6 +272,7 @@ def questions(folder):
         "steer, tokens of prompt": (20, calling(lambda prompt: run().steer(prompt, 7), words)),
         "compare, documents": (200, calling(lambda X: run().compare(X, column="text", by="group"), documents)),
         "fewbits explain": (20, asking("explain", folder, *page, "--prompt")),
+        "fewbits steer": (20, asking("steer", folder, "--feature", 7, "--prompt")),
         "fewbits search": (20, asking("search", folder)),
         "fewbits compare": (200, shell(f"compare {folder} {{}} --column text --by group --out out.html", documents)),
     }
