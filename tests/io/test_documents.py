@@ -38,6 +38,8 @@ def test_a_line_of_a_corpus_cannot_name_a_file(tmp_path):
     assert read(["some words", str(tmp_path / "private.txt")])[1].endswith("private.txt")
     with pytest.raises(fb.InputError, match="no such file"):
         read(["missing.txt"])
+    with pytest.raises(fb.InputError, match="text 2, 'typo', is no file"):
+        read([str(tmp_path), str(tmp_path / "private.txt"), "typo"])
 
 
 @pytest.mark.parametrize(

@@ -260,7 +260,7 @@ def short_names(paths: Sequence[Path]) -> list[str]:
 def _is_path(item: object) -> bool:
     if not isinstance(item, str):
         return isinstance(item, os.PathLike)
-    if item.strip("./") and os.path.exists(item):  # noqa: PTH110  (Path would raise)
+    if item.strip("./") and os.path.lexists(item):
         return True
     is_one_word = item.split() == [item]
     if ANY_NAME.search(item):  # "my books/*.txt" is a pattern, and "rm -r build/*" is text
@@ -276,6 +276,17 @@ def paths_in(texts: Texts) -> list[Path]:
     items = texts if isinstance(texts, list | tuple) else [texts]
     all_paths = all(map(_is_path, items))
     return [Path(item) for item in items if isinstance(item, os.PathLike) or (all_paths and isinstance(item, str))]
+
+
+def _check_not_mostly_paths(items: Sequence[object]) -> None:
+    """One missing file among many would otherwise get all their names studied as text."""
+    head = items[:PROBED_ROWS]
+    if 2 * sum(isinstance(item, str) and _is_path(item) for item in head) > len(head):
+        number = next(number for number, item in enumerate(items) if not _is_path(item))
+        raise InputError(
+            f"most of the texts are paths, but text {number}, {str(items[number])[:80]!r}, is no file or folder. "
+            "Correct it. To mix files with strings, give each file as a Path."
+        )
 
 
 def _listed_if_paths[T](items: Iterator[T]) -> Iterable[T]:
@@ -309,6 +320,8 @@ def documents(
         texts = _listed_if_paths(texts)
     if isinstance(texts, list | tuple) and texts and len(paths := paths_in(texts)) == len(texts):
         return reader.files(paths)
+    if isinstance(texts, list | tuple):
+        _check_not_mostly_paths(texts)
     items = (None if not isinstance(item, str | Mapping) and is_missing(item) else item for item in texts)
     sources = (Source("", number, "text") for number in count())
     return reader.records(zip(items, sources), "the text")
