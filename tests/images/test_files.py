@@ -12,6 +12,7 @@ import tifffile
 from PIL import Image, PngImagePlugin
 from sklearn.datasets import load_sample_image
 
+import fewbits as fb
 from fewbits.io.images import read_photo, read_picture
 
 COLOUR = load_sample_image("flower.jpg")[120:211, 200:303]
@@ -349,3 +350,21 @@ def test_an_images_absent_values_stay(command, tmp_path, mark):
     assert command("denoise", tmp_path / "in.tif", "--out", tmp_path / "out.npy")[0] == 0
     result = np.load(tmp_path / "out.npy")
     assert np.array_equal(result[:9], image[:9], equal_nan=True) and rms(result[9:], SMALL[9:]) < 14
+
+
+@pytest.mark.parametrize("order", [["time", "site", "sensor"], ["site", "sensor", "time"]])
+def test_each_series_of_a_long_table_is_denoised_as_if_alone(denoised, tmp_path, order):
+    table = pd.MultiIndex.from_product([["x", "y"], [1, 2], range(len(WAVE))], names=["site", "sensor", "time"])
+    table = table.to_frame(index=False).assign(value=np.concatenate([WAVE, 9 - WAVE, 3 * WAVE, WAVE[::-1]]))
+    table["value"] = noisy(table.value.to_numpy(), 0.2).round(4)
+    table.sort_values(order).to_csv(tmp_path / "in.csv", index=False)
+    result = pd.read_csv(denoised("in.csv")[0])
+    for (_, before), (_, after) in zip(table.groupby(["site", "sensor"]), result.groupby(["site", "sensor"])):
+        assert np.allclose(after.value, fb.denoise(before.value.to_numpy()), atol=1e-4)
+
+
+def test_a_calendar_does_not_split_a_signal(denoised, tmp_path):
+    days = pd.date_range("2020-01-01", periods=len(WAVE))
+    table = pd.DataFrame({"week": days.strftime("%G-%V"), "name": days.day_name(), "value": noisy(WAVE, 0.2).round(4)})
+    table.to_csv(tmp_path / "in.csv", index=False)
+    assert np.allclose(pd.read_csv(denoised("in.csv")[0]).value, fb.denoise(table.value.to_numpy()), atol=1e-4)

@@ -126,15 +126,25 @@ class SignalsFile:
         changed = {table.numeric[signal] for signal in table.signals}
         kept = [repr(name) for place, name in enumerate(table.names) if place not in changed]
         self.note = f"Kept as they are: {', '.join(kept)}. Choose the signals with --column." if kept else ""
+        keys, series = table.series()
+        if keys:
+            self.note += f" The rows are {series.max() + 1:,} series, told apart by {' and '.join(map(repr, keys))}."
+        self._order = np.argsort(series, kind="stable")
+        self._values = table.values[self._order]
+        self._series = np.split(self._values, np.bincount(series).cumsum()[:-1])
 
     def parts(self) -> list[Part]:
-        table = self.table
-        return [Part(table.values[:, signal], None, repr(table.name(signal))) for signal in table.signals]
+        return [
+            Part(values[:, signal], None, repr(self.table.name(signal)) + f", series {n}" * (len(self._series) > 1))
+            for signal in self.table.signals
+            for n, values in enumerate(self._series, 1)
+        ]
 
     def check_writable(self, out: Path) -> None:
         _check_suffix(self.table.grid.path, out, (*TEXT_SUFFIXES, ".npy"))
 
     def write(self, out: Path) -> None:
+        self.table.values[self._order] = self._values
         if out.suffix.lower() == ".npy":
             write_array(out, without_lone_column(self.table.values))
         else:

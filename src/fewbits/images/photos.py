@@ -22,7 +22,7 @@ class Patching:
 
     def _rows(self, path: Path, n: int | None, seed: int) -> np.ndarray:
         pixels = read_photo(path)
-        unit = np.iinfo(pixels.dtype).max if pixels.dtype.kind in "ui" else 1
+        unit = np.iinfo(pixels.dtype).max if pixels.dtype.kind == "u" else 1
         pixels = pixels / np.float32(unit)
         pixels = pixels @ LUMA[:, None] if self.channels == 1 and pixels.shape[2] == 3 else pixels
         try:

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from fewbits.io.arrays import CsvOptions
 from fewbits.io.decoding import lines
+from fewbits.io.media.series import find_series
 from fewbits.io.outputs import begins_with, write_bytes
 from fewbits.io.tabular.cells import inert, is_missing_number, is_number, to_numbers
 from fewbits.io.tabular.delimited import Delimited
@@ -24,9 +25,9 @@ from fewbits.runtime.errors import InputError
 
 MOST_UNNAMED = 16  # columns of signals; a wider file with no names is an image
 MOST_CODES = 10  # distinct numbers in a column of codes or settings
+TIME_WORDS = "t|time|timestamp|datetime|date|year|quarter|month|week|weekday|day|hour|minute|second|seconds|ts|elapsed"
 AXIS_NAME = re.compile(
-    r"(t|time|timestamp|datetime|date|year|month|day|hour|minute|second|seconds|index|id|frame|trial|label|class"
-    r"|ts|epoch|elapsed|event|marker|code|zip|postcode)"
+    rf"({TIME_WORDS}|index|id|frame|trial|label|class|epoch|event|marker|code|zip|postcode)"
     r"( ?[(\[/].*| (s|ms|us|µs|ns|sec|min|h))?|.* (id|code|label)"
 )
 
@@ -107,6 +108,15 @@ class SignalTable:
 
     def name(self, signal: int) -> str:
         return self.names[self.numeric[signal]]
+
+    def series(self) -> tuple[list[str], np.ndarray]:
+        """The names of the columns that tell series apart, if any do, and each row's series."""
+        signals = {self.numeric[signal] for signal in self.signals}
+        others = {place: cells for place, cells in enumerate(self._cells) if place not in signals}
+        codes = {place: np.asarray(cells.dictionary_encode().indices, np.int64) for place, cells in others.items()}
+        candidates = [place for place in others if not re.fullmatch(TIME_WORDS, name_key(self.names[place]))]
+        keys, series = find_series(self._read[:, self.signals], codes, candidates)
+        return [self.names[key] for key in keys], series
 
     def _columns(self) -> list[list[str]]:
         columns = [cells.to_pylist() for cells in self._cells]
