@@ -298,3 +298,13 @@ def test_a_fee_that_is_nearly_always_zero_is_a_term_only_where_it_adds_up():
         table[name] = np.where(rng.random(1000) < 0.008, rng.uniform(15, 40, 1000).round(2), 0)
     table["paid"] = (table.principal + table.interest + table.fee).round(2)
     assert rules_of(table) == {"paid = principal + interest + fee"}
+
+
+def test_a_round_amount_that_is_split_into_cents_stays_round_in_samples():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"loan": 100 * rng.integers(10, 400, 300)})
+    table["repaid"] = (table.loan * rng.uniform(0.05, 0.5, 300)).round(2)
+    table["balance"] = (table.loan - table.repaid).round(2)
+    rows = fb.TableModel(width=32, max_epochs=2, random_state=0).fit(table).sample(100, 0)
+    assert np.all(rows.loan % 100 == 0)
+    np.testing.assert_allclose(rows.balance + rows.repaid, rows.loan)

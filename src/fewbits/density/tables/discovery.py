@@ -154,8 +154,15 @@ def _with_rare_terms(formula: Formula, table: np.ndarray, others: Sequence[int])
     return formula
 
 
+def _is_too_coarse(formula: Formula, numbers: dict[int, Numbers]) -> bool:
+    """A round loan is its balance plus what was repaid, but two sampled amounts would not add up to a round one."""
+    target = numbers[formula.target]
+    added = [(numbers[c], sign) for c, sign in zip(formula.sources, formula.signs) if sign]
+    return any(abs(sign) * (term.multiple or term.grain) < (target.multiple or target.grain) for term, sign in added)
+
+
 def find_formulas(columns: Sequence[Column], table: np.ndarray, people: np.ndarray) -> list[Formula]:
-    """Independent of one another; where one equation has several forms, the one with the fewest minus signs."""
+    """Independent of one another; where one equation has several forms, one with a fine target and few minus signs."""
     numbers = _amounts(columns)
     searched = table[:, np.argsort(np.isnan(table[list(numbers)]).sum(axis=0), kind="stable")[:SEARCHED_ROWS]]
     formulas: list[Formula] = []
@@ -172,7 +179,8 @@ def find_formulas(columns: Sequence[Column], table: np.ndarray, people: np.ndarr
             _with_rare_terms(formula, table, others) for formula in best.values()
         ]  # with a product and without
     # A product has one form only, so it has the first choice of a target.
-    formulas.sort(key=lambda f: (len(f.amounts) > 1, not f.factors, f.signs.count(-1), -f.target))
+    formulas.sort(key=lambda f: (_is_too_coarse(f, numbers), f.signs.count(-1), -f.target))
+    formulas.sort(key=lambda f: (len(f.amounts) > 1, not f.factors))
 
     independent: list[Formula] = []
     for formula in formulas:

@@ -42,9 +42,9 @@ def _of_unreadable(sheet: Sheet, c: int, text: str) -> str:
 def _of_rule(sheet: Sheet, rule: Rule, row: np.ndarray, c: int, expected: float) -> str:
     target, source = sheet.name(rule.target), sheet.name(rule.sources[0])
     if isinstance(rule, DatePart | Curve):
-        decided, sources = _text(sheet, rule.target, float(rule.decided(row))), rule.expression(sheet.columns)
         about = "about " if isinstance(rule, Curve) else ""
-        return f"going by {sources}, {target} would be {about}{decided}"
+        decided = _text(sheet, rule.target, expected if about and c == rule.target else float(rule.decided(row)))
+        return f"going by {rule.expression(sheet.columns)}, {target} would be {about}{decided}"
     if isinstance(rule, Lookup):
         keys = " and ".join(f"{sheet.name(key)} is {_text(sheet, key, row[key])}" for key in rule.sources)
         return f"where {keys}, {target} is {_text(sheet, rule.target, float(rule.decided(row)))} in other rows"

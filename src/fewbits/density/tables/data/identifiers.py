@@ -34,7 +34,7 @@ _CLEAR_THING = (
 )
 _THING = (
     rf"{_CLEAR_THING}|zone|region|district|station|location|origin|destination|store|branch|department|team|product"
-    r"|item|article|part|model|category|type|zip|zipcode|postcode|(zip|post|postal) code"
+    r"|item|article|part|model|category|type|grade|zip|zipcode|postcode|(zip|post|postal) code"
 )
 _QUALIFIER = r"s?( name| ?\d| of \w+)?$"
 NAMED_AS_THING_CODE = re.compile(rf"\b({_PRODUCT_CODE}|({_PRODUCT_CODE}|{_THING}) ?(code|id|key|no|number))$")

@@ -89,6 +89,8 @@ class Joint:
         centres = group_means(standardised(self.schema, rows))
 
         sampled = self.sample(min(SAMPLED_ROWS, most), sampler)
+        n_broken = sum((rule.broken(sampled.T) for rule in self.schema.rules), np.zeros(len(sampled)))
+        sampled = sampled[n_broken == n_broken.min()]  # a sample that failed is no measure of an ordinary row
         surprise = self._in_blocks(len(sampled), lambda part: self._block(sampled[part]).usual_surprise())
         return Ranking.fit(self.schema, centres, sampled, surprise)
 
