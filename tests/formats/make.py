@@ -23,6 +23,11 @@ def data_for(model):
     if hasattr(model, "kinds"):
         import pandas as pd
 
+        if model.depth == 1:  # the one with parts of dates and a curve
+            day = pd.Timestamp("2020-01-01") + pd.to_timedelta(np.arange(300) ** 3 % 997, "D")
+            weight, height = 50 + np.arange(300) ** 2 % 499 / 10, 1.5 + np.arange(300) ** 3 % 491 / 1000
+            table = pd.DataFrame({"day": day, "month": day.month, "weekday": day.day_name()})
+            return table.assign(weight=weight.round(1), height=height.round(3), bmi=(weight / height**2).round(2))
         if model.missing:  # the one with rules, a calendar and missing cells
             start = pd.Timestamp("2020-01-01") + pd.to_timedelta(np.arange(200) ** 3 % 99991, "min")
             a, b = (np.arange(400) ** 2 % 997).reshape(2, -1)
@@ -32,7 +37,7 @@ def data_for(model):
     if hasattr(model, "subwords"):
         return TEXT
     if isinstance(model, fb.PixelCNN):
-        return (GRID % 50).reshape(-1, 2, 2)
+        return (GRID % 50 if model.depth == 1 else BITS * 255).reshape(-1, 2, 2)
     return BITS if hasattr(model, "score_samples") else ROWS
 
 
@@ -62,7 +67,10 @@ def models():
     yield from {"rnn": fb.RNN(width=2, **brief), "transformer": fb.Transformer(4, 1, heads=1, **brief)}.items()
     yield "pixelcnn", fb.PixelCNN(2, 1, **brief)
     yield from {
+        "labelled-fvsbn": fb.FVSBN(**brief),
+        "labelled-nade": fb.NADE(3, **brief),
         "labelled-made": fb.MADE((3,), **brief),
+        "palette-pixelcnn": fb.PixelCNN(2, 2, lstm_width=2, **brief),
         "labelled-pixelcnn": fb.PixelCNN(2, 1, lstm_width=2, **brief),
     }.items()
     for kind in "topk", "relu", "batchtopk", "jumprelu", "matryoshka":
@@ -71,6 +79,7 @@ def models():
     if "TableModel" in dir(fb):
         yield from {"table": fb.TableModel(width=4, **brief), "centred": fb.CentredDictionary(6, 2)}.items()
     yield "table-rules", fb.TableModel(width=4, missing=[-1], **brief)
+    yield "table-curves", fb.TableModel(width=4, depth=1, **brief)
 
 
 def write_runs(folder, kept):

@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 import fewbits as fb
+from fewbits.density.tables.rules import RULES
 from fewbits.estimator import Model
 
 HERE = Path(__file__).parent
@@ -50,6 +51,11 @@ def test_a_sweep_of_transcoders_opens_with_its_joint_metrics():
     sweep = fb.load(HERE / "0.3.0/transcoders")
     assert [row["layer"] for row in sweep.table] == sweep.metrics["layers"] == [0, 1]
     assert all(run.dictionary.skip_.shape == (32, 32) for run in sweep.runs)
+
+
+def test_every_kind_of_rule_has_a_file():
+    tables = [fb.load(HERE / name) for name in KEPT if "table" in name]
+    assert {rule.kind for table in tables for rule in table._schema.rules} == set(RULES)
 
 
 def test_every_class_has_a_file():
