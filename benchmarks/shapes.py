@@ -130,7 +130,7 @@ def exporting(n):
 def harvesting(n):
     def work():
         with tempfile.TemporaryDirectory() as cache:
-            fb.harvest(MODEL, documents(n // 30), column="text", layer="all", site="transcoder", cache=cache)
+            fb.harvest(MODEL, documents(n // 30), layer="all", site="transcoder", cache=cache, verbose=False)
 
     return work, None
 
@@ -270,7 +270,10 @@ def questions(folder):
         "explain, tokens": (20, calling(lambda prompt: run().explain(prompt), words)),
         "search, words": (20, calling(lambda query: run().search(query), words)),
         "steer, tokens of prompt": (20, calling(lambda prompt: run().steer(prompt, 7), words)),
-        "compare, documents": (200, calling(lambda X: run().compare(X, column="text", by="group"), documents)),
+        "compare, documents": (
+            200,
+            calling(lambda X: run().compare(X, column="text", by="group", verbose=False), documents),
+        ),
         "fewbits explain": (20, asking("explain", folder, *page, "--prompt")),
         "fewbits steer": (20, asking("steer", folder, "--feature", 7, "--prompt")),
         "fewbits search": (20, asking("search", folder)),

@@ -44,7 +44,8 @@ def find_series(
     keys: list[int] = []
     series = np.zeros(len(signals), np.int64)
     while candidates:
-        before, ratios = _roughness(signals, series), {}
+        before = _roughness(signals, series)
+        ratios: dict[tuple[int, ...], float] = {}
         for choice in chain(combinations(candidates, 1), combinations(candidates, 2)):
             if ratios and len(choice) > 1:
                 break
