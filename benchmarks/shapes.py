@@ -47,6 +47,11 @@ def table(n, width=10, levels=200):
     ).add_prefix("c")
 
 
+def table_model():
+    """Codes such as v123 would be taken for identifiers."""
+    return fb.TableModel(kinds={f"c{c}": "category" for c in range(5)}, max_epochs=1, random_state=0)
+
+
 def text(n):
     return "".join(np.random.default_rng(n).choice(list("etaoin shrdlu"), n))
 
@@ -113,12 +118,12 @@ def command(*arguments):
 
 def workbook(n):
     table(n).to_excel("data.xlsx", index=False)
-    model = fb.TableModel(max_epochs=1).fit(table(3000))
+    model = table_model().fit(table(3000))
     return lambda: model.score_samples("data.xlsx"), None
 
 
 def predicting(n):
-    model, X = fb.TableModel(max_epochs=1).fit(table(3000)), table(n)
+    model, X = table_model().fit(table(3000)), table(n)
     return lambda: model.predict_proba(X, "c0"), None
 
 
@@ -218,7 +223,7 @@ def cases(run, sweep):
         "estimate_sigma": (400_000, calling(fb.estimate_sigma, photo)),
         "harvest, every layer, tokens": (2000, harvesting),
         "TableModel.predict_proba": (3000, predicting),
-        "TableModel.transform": (1000, using(fb.TableModel(**once), table, "transform", change=with_blanks)),
+        "TableModel.transform": (1000, using(table_model(), table, "transform", change=with_blanks)),
         "TableModel.score_samples, Excel": (2000, workbook),
         "fewbits export, features": (2048, exporting),
         "audit": (1000, calling(fb.audit, lambda n: table(n, 8, 10))),
@@ -229,10 +234,10 @@ def cases(run, sweep):
         "Transformer.score_samples, characters": (10_000, using(fb.Transformer(**once), text, "score_samples")),
         "RNN.p_values, characters": (5000, using(fb.RNN(**once), text, "p_values")),
         "PixelCNN.sample, 16 × 16": (10, using(fb.PixelCNN(**once), pictures, "sample")),
-        "TableModel.fit, 200 categories": (3000, fitting(fb.TableModel(**once), table)),
-        "TableModel.explain, 200 categories": (3000, using(fb.TableModel(**once), table, "explain", fitted_on=3000)),
-        "TableModel.explain, from one row": (1, using(fb.TableModel(**once), table, "explain")),
-        "TableModel.sample, 300 columns": (200, using(fb.TableModel(**once), lambda n: table(n, 300, 5), "sample")),
+        "TableModel.fit, 200 categories": (3000, fitting(table_model(), table)),
+        "TableModel.explain, 200 categories": (3000, using(table_model(), table, "explain", fitted_on=3000)),
+        "TableModel.explain, from one row": (1, using(table_model(), table, "explain")),
+        "TableModel.sample, 300 columns": (200, using(table_model(), lambda n: table(n, 300, 5), "sample")),
     }
     for model in fb.FVSBN, fb.NADE, fb.MADE:
         for name, data in ("3,000 sparse bits", bits(3000, 0.02)), ("200 categories", bits(10, 0.99, 200)):
@@ -251,7 +256,7 @@ def cases(run, sweep):
         (1000, "report model {} --out out.html", bits(100), fb.MADE(**once)),
         (10_000, "score model {} --surprise --out out.jsonl", text, fb.Transformer(**once)),
         (10, "defend model {} --out out.npz", pictures, fb.PixelCNN(**once)),
-        (5000, "impute model {} --out out.tsv", lambda n: with_blanks(table(n)), fb.TableModel(**once)),
+        (5000, "impute model {} --out out.tsv", lambda n: with_blanks(table(n)), table_model()),
     ):
         name = " ".join(line.split()[: 2 if line.startswith("fit") else 1])
         jobs[f"fewbits {name}, {type(model).__name__}" if model else f"fewbits {name}"] = n, shell(line, data, model)
