@@ -363,6 +363,15 @@ def test_each_series_of_a_long_table_is_denoised_as_if_alone(denoised, tmp_path,
         assert np.allclose(after.value, fb.denoise(before.value.to_numpy()), atol=1e-4)
 
 
+def test_a_long_table_may_have_padded_names_and_a_row_of_totals(denoised, tmp_path):
+    values = noisy(np.column_stack([WAVE, 9 - WAVE]), 0.2).round(4)
+    names = ["east", "west"] * len(WAVE)
+    names[2] = " East "
+    pd.DataFrame({"sensor": [*names, "Total"], "value": [*values.ravel(), 99]}).to_csv(tmp_path / "in.csv", index=False)
+    expected = np.column_stack([fb.denoise(column) for column in values.T])
+    assert np.allclose(pd.read_csv(denoised("in.csv")[0]).value, [*expected.ravel(), 99], atol=1e-4)
+
+
 def test_a_calendar_does_not_split_a_signal(denoised, tmp_path):
     days = pd.date_range("2020-01-01", periods=len(WAVE))
     table = pd.DataFrame({"week": days.strftime("%G-%V"), "name": days.day_name(), "value": noisy(WAVE, 0.2).round(4)})

@@ -10,6 +10,7 @@ from fewbits.images.layout import MOST_COLOURS, ChannelAxis, channel_number
 from fewbits.io.arrays import ARRAY_SUFFIXES, CsvOptions, read_named, write_array
 from fewbits.io.images import FORMATS, WRITTEN, check_writable, read_picture, write_picture
 from fewbits.io.media.picture import Picture
+from fewbits.io.media.series import LEAST_ROWS
 from fewbits.io.media.sounds import WAV, read_sound, write_sound
 from fewbits.io.suffixes import NUMPY, PARQUET
 from fewbits.runtime.errors import InputError
@@ -127,11 +128,14 @@ class SignalsFile:
         kept = [repr(name) for place, name in enumerate(table.names) if place not in changed]
         self.note = f"Kept as they are: {', '.join(kept)}. Choose the signals with --column." if kept else ""
         keys, series = table.series()
-        if keys:
-            self.note += f" The rows are {series.max() + 1:,} series, told apart by {' and '.join(map(repr, keys))}."
         self._order = np.argsort(series, kind="stable")
         self._values = table.values[self._order]
         self._series = np.split(self._values, np.bincount(series).cumsum()[:-1])
+        if keys:
+            self._series = [values for values in self._series if len(values) >= LEAST_ROWS]
+            self.note += f" The rows are {len(self._series):,} series, told apart by {' and '.join(map(repr, keys))}."
+            if n_stray := len(series) - sum(map(len, self._series)):
+                self.note += f" Rows of shorter series are kept as they are: {n_stray:,}."
 
     def parts(self) -> list[Part]:
         return [

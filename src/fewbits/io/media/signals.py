@@ -62,6 +62,13 @@ def _is_signal(name: str, values: np.ndarray) -> bool:
     return bool(rarer > 0.02 * len(steps)) and not AXIS_NAME.fullmatch(name_key(name))
 
 
+def _codes(cells: pa.Array) -> np.ndarray:
+    """A number for each distinct text, whatever its padding and, but for single letters, its case."""
+    cells = pc.utf8_trim_whitespace(cells)
+    cells = pc.if_else(pc.greater(pc.utf8_length(cells), 1), pc.utf8_lower(cells), cells)
+    return np.asarray(cells.dictionary_encode().indices, np.int64)
+
+
 def _spelled_like(values: np.ndarray, cells: pa.Array, before: np.ndarray) -> list[str]:
     """With the decimal mark and the decimal places of `cells`, which hold the numbers `before`."""
     mark = "." if np.array_equal(to_numbers(cells, "."), before, equal_nan=True) else ","
@@ -112,9 +119,8 @@ class SignalTable:
     def series(self) -> tuple[list[str], np.ndarray]:
         """The names of the columns that tell series apart, if any do, and each row's series."""
         signals = {self.numeric[signal] for signal in self.signals}
-        others = {place: cells for place, cells in enumerate(self._cells) if place not in signals}
-        codes = {place: np.asarray(cells.dictionary_encode().indices, np.int64) for place, cells in others.items()}
-        candidates = [place for place in others if not re.fullmatch(TIME_WORDS, name_key(self.names[place]))]
+        codes = {place: _codes(cells) for place, cells in enumerate(self._cells) if place not in signals}
+        candidates = [place for place in codes if not re.fullmatch(TIME_WORDS, name_key(self.names[place]))]
         keys, series = find_series(self._read[:, self.signals], codes, candidates)
         return [self.names[key] for key in keys], series
 
