@@ -17,7 +17,7 @@ from fewbits.density.tables.data.kinds import CATEGORIES
 from fewbits.density.tables.data.numbers import DAY, WEEK, Numbers
 from fewbits.density.tables.data.scales import FEW_VALUES, is_multiple
 from fewbits.density.tables.data.survey import Survey
-from fewbits.density.tables.discovery import find_rules
+from fewbits.density.tables.discovery.search import find_rules
 from fewbits.density.tables.rules import RULES, Equation, Formula, Rule
 from fewbits.io.outputs import Json
 

@@ -13,10 +13,18 @@ from itertools import combinations
 
 import numpy as np
 
+from fewbits.density.tables.data.frames import Column
 from fewbits.density.tables.data.numbers import Numbers
 from fewbits.density.tables.data.scales import NEARLY_ALL
-from fewbits.density.tables.rules import Curve, monomials, positive_log
+from fewbits.density.tables.discovery.base import (
+    PAIRED,
+    amount_columns,
+    can_join,
+    nearest_columns,
+)
+from fewbits.density.tables.rules import Curve, Rule, monomials, positive_log
 
+MAX_CURVED = 64  # targets
 MIN_VALUES = 100  # different rows of sources; a polynomial could pass through fewer by itself
 MIN_TARGET_VALUES = 40
 SEARCHED_ROWS = 300
@@ -121,7 +129,7 @@ def _fitted(curve: Curve, table: np.ndarray) -> tuple[float, Curve] | None:
     return miss / deviation, replace(curve, holds=holds, n_rows=len(targets))
 
 
-def curves_for(target: int, columns: dict[int, Numbers], table: np.ndarray) -> Iterator[tuple[float, Curve]]:
+def _curves_for(target: int, columns: dict[int, Numbers], table: np.ndarray) -> Iterator[tuple[float, Curve]]:
     """`columns` has the target and its possible sources. Each curve comes with its looseness."""
     cells = table[target, np.isfinite(table[target])]
     if len(cells) < MIN_VALUES or len(np.unique(cells)) < MIN_TARGET_VALUES:
@@ -129,3 +137,18 @@ def curves_for(target: int, columns: dict[int, Numbers], table: np.ndarray) -> I
     for logarithmic in False, True:
         if (proposal := _proposal(target, columns, table, logarithmic)) and (fitted := _fitted(proposal, table)):
             yield fitted
+
+
+def find_curves(columns: Sequence[Column], table: np.ndarray, rules: Sequence[Rule]) -> list[Curve]:
+    """The tightest form of each relation that the `rules` do not have."""
+    numbers = amount_columns(columns)
+    found: list[tuple[float, Curve]] = []
+    for target in [c for c in numbers if all(rule.target != c for rule in rules)][-MAX_CURVED:]:
+        nearby = {c: numbers[c] for c in (target, *nearest_columns(target, list(numbers), PAIRED))}
+        found += _curves_for(target, nearby, table)
+    curves: list[Curve] = []
+    for _, curve in sorted(found, key=lambda entry: entry[0]):
+        is_new = all(len({*curve.members} & {*rule.members}) < 2 for rule in (*rules, *curves))
+        if is_new and can_join(curve, [*rules, *curves]):
+            curves.append(curve)
+    return curves
