@@ -138,9 +138,8 @@ def score(
             if isinstance(density, ArrayDensity) and out.suffix.lower() == ".csv" and (names := image_names(data)):
                 _write_with_names(out, columns, names)
             elif is_of_text(density) and out.suffix.lower() == ".csv" and reads_lines(density, lines):
-                _write_with_names(
-                    out, columns, items, "text"
-                )  # blank lines are skipped, so a row's place does not tell
+                # Blank lines are skipped, so a row's place does not tell which line it is.
+                _write_with_names(out, columns, items, "text")
             else:
                 write_array(out, np.column_stack(list(columns.values())), list(columns))
             nats = -scores.sum()

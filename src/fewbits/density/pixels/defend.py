@@ -7,12 +7,11 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from fewbits.density.arrays import ArrayDensity
-from fewbits.density.calibration import p_values_among, warn_if_unable_to_flag
+from fewbits.density.calibration import LEVEL, p_values_among, warn_if_unable_to_flag
 from fewbits.density.values import as_int32
 from fewbits.density.walk import walk
 from fewbits.runtime.errors import InputError, check_amount, check_count
 
-LEVEL = 0.05
 EPSILON_SHARE = 1 / 8  # of the levels
 FLAGGED_FACTOR = 2  # a wider reach undoes more of an attack, but would harm clean images
 
